@@ -1,0 +1,26 @@
+"""Bring data from REST APIs, files and databases into PostgreSQL, shape it with SQL, and deliver it to Power BI."""
+
+# Names resolve lazily: Airflow imports this package while it is itself still being imported.
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from airflow_provider_flows.errors import FlowsError as FlowsError
+
+_MODULES = {
+    "FlowsError": "errors",
+}
+
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Airflow connections, as thin shells over the plain Python layers."""

@@ -1,0 +1,13 @@
+"""From an Airflow connection id to a `Warehouse`."""
+
+from airflow.providers.postgres.hooks.postgres import PostgresHook
+
+from airflow_provider_flows.warehouse.connection import Warehouse
+
+
+def warehouse_for(conn_id: str) -> Warehouse:
+    """Look the connection up now, in the task's own thread; the result can then connect from any thread."""
+    connection = PostgresHook.get_connection(conn_id)
+    return Warehouse(
+        lambda: PostgresHook(postgres_conn_id=conn_id, connection=connection).get_conn(), f"connection {conn_id!r}"
+    )

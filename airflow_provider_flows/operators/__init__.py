@@ -1,0 +1,1 @@
+"""Airflow operators, as thin shells over the plain Python layers."""

@@ -1,0 +1,1 @@
+"""Rows on their way to a table: flattening, names, types and steps."""

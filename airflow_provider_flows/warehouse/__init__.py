@@ -1,0 +1,1 @@
+"""PostgreSQL: the one writer, checks, and the provider's own state."""

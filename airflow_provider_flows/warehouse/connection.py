@@ -1,0 +1,91 @@
+"""Connections to the warehouse.
+
+Nothing here outlives a transaction (no session lock, setting or prepared statement), so a pooler in transaction
+mode can sit in between.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from psycopg.rows import tuple_row
+
+from airflow_provider_flows.errors import DataError, FlowsError, PermanentError, TransientError
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+# Lost connections, deadlocks, lack of resources, lock timeouts, shutdowns and I/O errors.
+_TRANSIENT_SQLSTATES = ("08", "25", "40", "53", "55", "57", "58")
+
+
+class Warehouse:
+    """Opens connections to one PostgreSQL database, and can cancel what they are running."""
+
+    def __init__(self, open_connection: Callable[[], Any], name: str = "the warehouse") -> None:
+        self.name = name
+        self._open_connection = open_connection
+        self._open: set[Connection] = set()
+
+    @contextmanager
+    def connect(self) -> Iterator[Connection]:
+        """A connection in autocommit mode. PostgreSQL's errors leave the block as the provider's own."""
+        try:
+            connection: Connection = self._open_connection()
+        except psycopg.OperationalError as error:
+            raise TransientError(f"Cannot reach {self.name}: {error}. Check its host, port and login.") from None
+        self._open.add(connection)
+        try:
+            connection.autocommit = True
+            connection.row_factory = tuple_row
+            connection.prepare_threshold = None
+            connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+            if connection.info.encoding != "utf-8":
+                connection.execute("SET client_encoding = 'UTF8'")  # poolers track this one setting per client
+            yield connection
+        except psycopg.Error as error:
+            raise explain(error, self.name) from error
+        finally:
+            self._open.discard(connection)
+            connection.close()
+
+    def cancel(self) -> None:
+        for connection in list(self._open):
+            with suppress(psycopg.Error):
+                connection.cancel_safe(timeout=5)
+
+
+@contextmanager
+def transaction(connection: Connection) -> Iterator[None]:
+    """A transaction in which values read and print alike, whatever the server's and the role's settings."""
+    with connection.transaction():
+        connection.execute(
+            "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = 'postgres';"
+            "SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex'"
+        )
+        yield
+
+
+def lock(connection: Connection, name: str) -> None:
+    """Wait for the advisory lock of that name, and hold it until the transaction ends."""
+    connection.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"_flows {name}"])
+
+
+def one(connection: Connection, query: Any, parameters: Any = None) -> Any:
+    """The first value of the first row, or None when there is no row."""
+    row = connection.execute(query, parameters).fetchone()
+    return row[0] if row else None
+
+
+def explain(error: psycopg.Error, where: str) -> FlowsError:
+    """PostgreSQL's error on one line, classed by whether a retry can help."""
+    diag = error.diag
+    parts = [diag.message_primary or str(error), diag.message_detail, diag.message_hint]
+    said = " ".join(". ".join(part.rstrip(".") for part in parts if part).split())
+    state = error.sqlstate or ""
+    if state.startswith(_TRANSIENT_SQLSTATES) or (not state and isinstance(error, psycopg.OperationalError)):
+        return TransientError(f"PostgreSQL ({where}) stopped the work: {said}. It is safe to run the task again.")
+    if state.startswith(("22", "23")):
+        return DataError(f"PostgreSQL ({where}) refused the data: {said}. Mend the data or the table, and run again.")
+    way_out = "Grant it to the connection's role" if state == "42501" else "Mend the SQL or the table that it names"
+    return PermanentError(f"PostgreSQL ({where}) refused: {said}. {way_out}, and run again.")

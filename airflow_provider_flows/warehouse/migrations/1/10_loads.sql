@@ -1,0 +1,45 @@
+-- One row for each table that the writer fills, child tables included.
+CREATE TABLE _flows.tables (
+    table_name text PRIMARY KEY,
+    -- Tells a table that was dropped and made again from ours. Unlike an oid, it survives a dump and restore.
+    relation regclass NOT NULL,
+    parent text,
+    -- Source field (a JSON array of keys) to the name that it was given.
+    names jsonb NOT NULL,
+    -- Column to the type that the writer chose, or null while it has held only nulls.
+    -- Pinned and hand-made columns are not listed.
+    types jsonb NOT NULL
+);
+
+-- One row for each load that committed.
+CREATE TABLE _flows.loads (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    table_name text NOT NULL,
+    write_mode text NOT NULL,
+    load_id text NOT NULL,
+    dag_id text,
+    task_id text,
+    run_id text,
+    -- A digest of what was asked of the source.
+    request text,
+    started_at timestamptz NOT NULL,
+    finished_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    transaction_id xid8 NOT NULL DEFAULT pg_current_xact_id(),
+    rows_read bigint NOT NULL,
+    rows_written bigint NOT NULL,
+    rows_rejected bigint NOT NULL,
+    schema_changes text[] NOT NULL
+);
+CREATE INDEX ON _flows.loads (table_name, started_at);
+
+CREATE TABLE _flows.rejected_rows (
+    table_name text NOT NULL,
+    load_id text NOT NULL,
+    rejected_at timestamptz NOT NULL DEFAULT now(),
+    position text NOT NULL,
+    column_name text,
+    value text,
+    reason text NOT NULL,
+    record jsonb
+);
+CREATE INDEX ON _flows.rejected_rows (table_name, load_id);

@@ -1,0 +1,42 @@
+"""Table names. They are taken literally and always quoted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from airflow_provider_flows.errors import ConfigError
+
+if TYPE_CHECKING:
+    from psycopg import sql
+
+MAX_NAME_BYTES = 63
+
+
+@dataclass(frozen=True)
+class TableName:
+    schema: str
+    name: str
+
+    @classmethod
+    def parse(cls, text: str, option: str = "table") -> TableName:
+        """Split `schema.name` at its first dot."""
+        schema, _, name = text.partition(".")
+        if not schema or not name:
+            raise ConfigError(f"{option}={text!r} needs a schema and a name, such as 'raw.orders'.")
+        for part in (schema, name):
+            if len(part.encode()) > MAX_NAME_BYTES or "\0" in part:
+                raise ConfigError(
+                    f"{option}={text!r}: PostgreSQL names have at most {MAX_NAME_BYTES} bytes and no NUL. "
+                    f"Shorten {part!r}."
+                )
+        return cls(schema, name)
+
+    @property
+    def identifier(self) -> sql.Identifier:
+        from psycopg import sql
+
+        return sql.Identifier(self.schema, self.name)
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}"

@@ -1,0 +1,77 @@
+"""Fixtures that all tests share: a real PostgreSQL, Airflow connections, and the recorded samples."""
+
+import json
+import os
+import shutil
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+
+from demo.postgres import Postgres
+from tests.database import Database
+
+ROOT = Path(__file__).parent.parent
+
+
+def pytest_configure(config):
+    # Airflow reads these when it is first imported.
+    home = tempfile.mkdtemp(prefix="flows-airflow-")
+    config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
+    os.environ["AIRFLOW_HOME"] = home
+    os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "False"
+    os.environ["AIRFLOW__CORE__DAGS_FOLDER"] = str(ROOT / "dags")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres({"fsync": "off", "max_connections": "200"}) as server:
+        yield server
+
+
+@pytest.fixture
+def set_connection(monkeypatch):
+    """set_connection("api", conn_type="flows_rest", host=...) defines an Airflow connection for one test."""
+
+    def define(conn_id, **fields):
+        monkeypatch.setenv(f"AIRFLOW_CONN_{conn_id.upper()}", json.dumps(fields))
+
+    return define
+
+
+@pytest.fixture
+def make_database(postgres, set_connection):
+    """make_database("source") gives a new, empty database behind that connection id."""
+    made = []
+
+    def make(conn_id):
+        name = f"test_{uuid.uuid4().hex}"
+        postgres.create_database(name)
+        set_connection(conn_id, **postgres.airflow_connection(name))
+        made.append(Database(postgres, name))
+        return made[-1]
+
+    yield make
+    for database in made:
+        database.drop()
+
+
+@pytest.fixture
+def db(make_database):
+    """A new, empty warehouse behind `postgres_default`."""
+    return make_database("postgres_default")
+
+
+@pytest.fixture(scope="session")
+def external_data():
+    """The folder with `samples/` (recorded replies and files) and `reference/powerbi-swagger.json`."""
+    folder = os.environ.get("FLOWS_TEST_DATA")
+    if not folder:
+        pytest.skip("FLOWS_TEST_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def samples(external_data):
+    return external_data / "samples"
