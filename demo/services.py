@@ -1,0 +1,30 @@
+"""Everything that the example DAGs connect to."""
+
+import json
+from contextlib import ExitStack
+from typing import Any, Self
+
+from demo.postgres import Postgres
+from demo.powerbi import PowerBIStandIn
+
+WAREHOUSE = "warehouse"
+
+
+class Services(ExitStack):
+    """The warehouse and Power BI, which all flows share. A flow adds its own with `enter_context` and `connections`."""
+
+    def __enter__(self) -> Self:
+        with ExitStack() as started:
+            self.postgres = started.enter_context(Postgres({"fsync": "off"}))
+            self.postgres.create_database(WAREHOUSE)
+            self.powerbi = started.enter_context(PowerBIStandIn(workspaces=["Analytics"]))
+            self.push(started.pop_all())
+        self.connections: dict[str, dict[str, Any]] = {
+            "postgres_default": self.postgres.airflow_connection(WAREHOUSE),
+            "flows_powerbi_default": self.powerbi.airflow_connection(),
+        }
+        return self
+
+    def environment(self) -> dict[str, str]:
+        """The variables that give an Airflow process these connections."""
+        return {f"AIRFLOW_CONN_{conn_id.upper()}": json.dumps(fields) for conn_id, fields in self.connections.items()}
