@@ -1,0 +1,67 @@
+"""Invented orders: 18 fields in three levels, the same at every call."""
+
+import random
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+COLUMNS = {
+    "id": "bigint",
+    "number": "text",
+    "status": "text",
+    "created_at": "timestamptz",
+    "updated_at": "timestamptz",
+    "paid": "boolean",
+    "quantity": "bigint",
+    "amount": "numeric",
+    "tax": "numeric",
+    "currency": "text",
+    "note": "text",
+    "customer__id": "bigint",
+    "customer__name": "text",
+    "customer__email": "text",
+    "customer__vip": "boolean",
+    "customer__address__city": "text",
+    "customer__address__zip": "text",
+    "customer__address__country": "text",
+}
+
+NAMES = ["Ada Okafor", "Björn Lindqvist", "Chen Wei", "Dara O'Neill", "Emilia Núñez", "Farid Haddad", "佐藤 花子"]
+CITIES = [("Lyon", "FR"), ("Köln", "DE"), ("Porto", "PT"), ("Osaka", "JP"), ("Boston", "US"), ("São Paulo", "BR")]
+NOTES = [None, None, "Leave at the door", 'Ring twice, then say "parcel"', "Gift wrap, and leave the invoice out"]
+
+
+def orders(rows: int) -> Iterator[dict[str, Any]]:
+    chance = random.Random(0)
+    for index in range(rows):
+        created = datetime(2025, 1, 1, tzinfo=UTC) + timedelta(seconds=index * 97)
+        customer = chance.randrange(50_000)
+        city, country = chance.choice(CITIES)
+        cents = chance.randrange(100, 500_000)
+        yield {
+            "id": index + 1,
+            "number": f"SO-{index:08}",
+            "status": chance.choice(["open", "packed", "shipped", "returned"]),
+            "created_at": created.isoformat(),
+            "updated_at": (created + timedelta(seconds=chance.randrange(864_000))).isoformat(),
+            "paid": chance.random() < 0.8,
+            "quantity": chance.randrange(1, 40),
+            "amount": cents / 100,
+            "tax": cents // 5 / 100,
+            "currency": chance.choice(["EUR", "USD", "JPY"]),
+            "note": chance.choice(NOTES),
+            "customer": {
+                "id": customer,
+                "name": chance.choice(NAMES),
+                "email": f"customer{customer}@example.com",
+                "vip": customer % 20 == 0,
+                "address": {"city": city, "zip": f"{customer:05}", "country": country},
+            },
+        }
+
+
+def flat_row(order: dict[str, Any]) -> list[Any]:
+    """The values of `COLUMNS`."""
+    *own, customer = order.values()
+    *person, address = customer.values()
+    return [*own, *person, *address.values()]
