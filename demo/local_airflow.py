@@ -1,6 +1,8 @@
 """Real Airflow without a scheduler: one child process that imports it once and runs DAGs with `dag.test()`."""
 
+import atexit
 import functools
+import gc
 import multiprocessing
 import os
 import sys
@@ -84,9 +86,11 @@ def _start(environment: Mapping[str, str], log: Path) -> None:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(file.fileno(), stream.fileno())
 
+    gc.set_threshold(100_000)  # Airflow's imports make millions of objects that all stay
     from airflow.utils.db import initdb
 
     initdb()
+    atexit.register(os._exit, 0)  # and freeing them takes seconds
 
 
 @functools.cache
