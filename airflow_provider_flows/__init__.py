@@ -8,8 +8,16 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from airflow_provider_flows.errors import FlowsError as FlowsError
+    from airflow_provider_flows.hooks.rest import RestApiHook as RestApiHook
+    from airflow_provider_flows.operators.rest import Endpoint as Endpoint
+    from airflow_provider_flows.operators.rest import ExtractRestOperator as ExtractRestOperator
+    from airflow_provider_flows.rest.paginators import SinglePage as SinglePage
 
 _MODULES = {
+    "RestApiHook": "hooks.rest",
+    "Endpoint": "operators.rest",
+    "ExtractRestOperator": "operators.rest",
+    "SinglePage": "rest.paginators",
     "FlowsError": "errors",
 }
 

@@ -1,0 +1,1 @@
+"""REST APIs as a source. `transport`, `retries` and `secrets` serve any HTTP client."""

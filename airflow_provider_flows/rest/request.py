@@ -1,0 +1,42 @@
+"""One request, before credentials. A paginator makes the next one with `dataclasses.replace`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from requests import PreparedRequest
+from requests.structures import CaseInsensitiveDict
+from urllib3.util import parse_url
+
+from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.rest.exact_json import encoded
+from airflow_provider_flows.rest.quoting import header_values, with_query
+
+
+@dataclass(frozen=True, repr=False)
+class Request:
+    method: str
+    url: str
+    query: Mapping[str, Any] = field(default_factory=dict)
+    headers: Mapping[str, Any] = field(default_factory=dict)
+    json: Any = None
+
+    def prepared(self) -> PreparedRequest:
+        # Filled in by hand: requests' own preparation would respell the URL, and a signed next link must stay as it is.
+        prepared = PreparedRequest()
+        prepared.method = self.method
+        prepared.url = _normal(with_query(self.url, self.query))
+        prepared.headers = CaseInsensitiveDict(header_values(self.headers))
+        if self.json is not None:
+            prepared.body = encoded(self.json)
+            prepared.headers.setdefault("Content-Type", "application/json")
+        prepared.prepare_content_length(prepared.body)
+        return prepared
+
+
+def _normal(url: str) -> str:
+    try:
+        return parse_url(url).url
+    except ValueError:
+        pass
+    raise ConfigError("The endpoint's path is not a valid URL.")
