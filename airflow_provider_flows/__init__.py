@@ -8,6 +8,8 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from airflow_provider_flows.errors import FlowsError as FlowsError
+    from airflow_provider_flows.hooks.powerbi import PowerBIHook as PowerBIHook
+    from airflow_provider_flows.operators.powerbi_push import PushRowsOperator as PushRowsOperator
     from airflow_provider_flows.hooks.rest import RestApiHook as RestApiHook
     from airflow_provider_flows.operators.rest import Endpoint as Endpoint
     from airflow_provider_flows.operators.rest import ExtractRestOperator as ExtractRestOperator
@@ -19,6 +21,8 @@ _MODULES = {
     "ExtractRestOperator": "operators.rest",
     "SinglePage": "rest.paginators",
     "FlowsError": "errors",
+    "PowerBIHook": "hooks.powerbi",
+    "PushRowsOperator": "operators.powerbi_push",
 }
 
 __all__ = sorted(_MODULES)

@@ -46,5 +46,25 @@ def get_provider_info() -> dict[str, Any]:
         "package-name": "airflow-provider-flows",
         "name": "Flows",
         "description": "REST APIs, files and databases into PostgreSQL, shaped with SQL, delivered to Power BI.",
-        "connection-types": [_REST_CONNECTION],
+        "connection-types": [
+            {
+                "connection-type": "flows_powerbi",
+                "hook-class-name": "airflow_provider_flows.hooks.powerbi.PowerBIHook",
+                "hook-name": "Power BI (Flows)",
+                "ui-field-behaviour": {
+                    "hidden-fields": ["host", "port", "schema"],
+                    "relabeling": {"login": "Client ID", "password": "Client secret"},
+                    "placeholders": {"password": "The secret's value, not its ID"},
+                },
+                "conn-fields": {
+                    name: {"label": label, "description": description, "schema": {"type": ["string", "null"]}}
+                    for name, label, description in [
+                        ("tenant_id", "Tenant ID", "The directory (tenant) ID of the app's registration."),
+                        ("authority", "Authority", "Without the tenant. Default: https://login.microsoftonline.com"),
+                        ("base_url", "API URL", "Default: https://api.powerbi.com/v1.0/"),
+                        ("verify", "CA bundle", "A file on the workers, if a private CA signs the certificates."),
+                        ("timeout", "Timeout", "Seconds to wait for a reply. Default: 120"),
+                    ]
+                },
+            },_REST_CONNECTION],
     }

@@ -1,0 +1,64 @@
+"""The hook for Power BI."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from airflow.sdk import BaseHook
+
+from airflow_provider_flows.errors import FlowsError
+from airflow_provider_flows.powerbi.clock import Clock
+
+if TYPE_CHECKING:
+    from airflow_provider_flows.powerbi.api import Api
+    from airflow_provider_flows.powerbi.workspaces import Workspace
+
+
+class PowerBIHook(BaseHook):
+    """Signs in to Power BI as a service principal, from a `flows_powerbi` or `powerbi` connection.
+
+    `hook.workspace("Analytics").find_dataset("Sales")` leads to a dataset's tables and rows.
+    """
+
+    conn_name_attr = "conn_id"
+    default_conn_name = "flows_powerbi_default"
+    conn_type = "flows_powerbi"
+    hook_name = "Power BI (Flows)"
+
+    clock = Clock()
+
+    def __init__(self, conn_id: str = default_conn_name) -> None:
+        super().__init__()
+        self.conn_id = conn_id
+        self._api: Api | None = None
+
+    def get_conn(self) -> Api:
+        if self._api is None:
+            self._api = self._connect(patient=True)
+        return self._api
+
+    def workspace(self, name_or_id: str) -> Workspace:
+        from airflow_provider_flows.powerbi.workspaces import Workspace
+
+        return Workspace.find(self.get_conn(), name_or_id)
+
+    def test_connection(self) -> tuple[bool, str]:
+        try:
+            with closing(self._connect(patient=False)) as api:
+                workspaces = api.listing("groups", query={"$top": 1})
+        except FlowsError as error:
+            return False, str(error)
+        if not workspaces:
+            return True, "Signed in, but no workspace is visible. Add the service principal to one as a Member."
+        return True, "Signed in to Power BI."
+
+    def _connect(self, patient: bool) -> Api:
+        from airflow.sdk.log import mask_secret
+
+        from airflow_provider_flows.powerbi.api import Api
+        from airflow_provider_flows.powerbi.settings import Settings
+
+        connection = self.get_connection(self.conn_id)
+        settings = Settings.read(self.conn_id, connection.login, connection.password, connection.extra_dejson)
+        return Api(settings, self.clock, mask_secret, patient)

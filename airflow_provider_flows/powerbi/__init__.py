@@ -1,0 +1,1 @@
+"""The Power BI destination."""

@@ -1,0 +1,157 @@
+"""Requests to Power BI: signed, and repeated only where that can do no harm."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+import requests
+import tenacity
+
+from airflow_provider_flows.errors import FlowsError
+from airflow_provider_flows.powerbi.clock import Clock
+from airflow_provider_flows.powerbi.outcomes import Invalid, NotSent, OutcomeUnknown, Refused, Throttled, TooLarge
+from airflow_provider_flows.powerbi.settings import Settings
+from airflow_provider_flows.powerbi.signin import SignIn
+from airflow_provider_flows.powerbi.wire import Wire
+from airflow_provider_flows.rest.retries import seconds_to_wait
+
+log = logging.getLogger(__name__)
+
+# Entered around each try of a request, and left with that try's error.
+Watch = Callable[[], AbstractContextManager[None]]
+
+TRIES = 4
+THROTTLED_SECONDS = 2 * 3600  # the longest quota window is an hour
+_JSON = msgspec.json.Encoder(decimal_format="number")
+_ACCESS = (
+    "Add the service principal to the workspace as a Member or Admin, have an admin enable the tenant setting "
+    "'Service principals can call Fabric public APIs' for it, and give its app registration no API permissions. "
+    "New access can take some minutes to arrive."
+)
+
+
+class Api:
+    def __init__(self, settings: Settings, clock: Clock, mask: Callable[[str], None], patient: bool = True) -> None:
+        self._root = f"{settings.base_url}/myorg"
+        self._clock = clock
+        self._patient = patient
+        self._wire = Wire(settings)
+        self._signin = SignIn(settings, self._wire, mask)
+
+    def request(
+        self,
+        method: str,
+        *path: str,
+        query: Mapping[str, Any] | None = None,
+        body: object = None,
+        watch: Watch = nullcontext,
+    ) -> Any:
+        """The reply's JSON, if any. Only a GET is repeated after an unknown outcome."""
+        target = "".join(f"/{quote(part, safe='')}" for part in path)
+        data = None if body is None else _JSON.encode(body)
+        passing = (NotSent, Throttled, OutcomeUnknown) if method == "GET" else (NotSent, Throttled)
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(passing if self._patient else ()),
+            stop=_out_of_patience,
+            wait=_pause,
+            before_sleep=lambda state: log.warning("%s Waiting %.0f s.", _failure(state), state.upcoming_sleep),
+            sleep=self.wait,
+            reraise=True,
+        )
+        return retrying(self._signed, method, target, query, data, watch)
+
+    def listing(self, *path: str, query: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
+        reply = self.request("GET", *path, query=query)
+        if not isinstance(reply, dict) or not isinstance(reply.get("value"), list):
+            raise OutcomeUnknown(f"Power BI answered with no list of {path[-1]}. Check the connection's base_url.")
+        return list(reply["value"])
+
+    def wait(self, seconds: float) -> None:
+        # A connection that the server closed meanwhile would make the next request's outcome unknown.
+        self.close()
+        self._clock.sleep(seconds)
+
+    def close(self) -> None:
+        self._wire.close()
+
+    def _signed(self, *request: Any) -> Any:
+        try:
+            return self._send(*request)
+        except _TokenRefused:
+            self._signin.forget_token()
+        return self._send(*request)
+
+    def _send(self, method: str, target: str, query: Any, data: bytes | None, watch: Watch) -> Any:
+        headers = {"Authorization": f"Bearer {self._signin.token()}"}
+        if data is not None:
+            headers["Content-Type"] = "application/json"
+        with watch():
+            reply = self._wire.send(method, self._root + target, params=query, data=data, headers=headers)
+            if reply.status_code >= 300:
+                raise self._error(reply, f"{method} {target}")
+            if reply.content.lstrip().startswith(b"<"):  # a proxy's page
+                raise OutcomeUnknown(f"{method} {target} was answered with a web page: {self._said(reply)}.")
+        return _json(reply)
+
+    def _error(self, reply: requests.Response, request: str) -> FlowsError:
+        status, said = reply.status_code, self._said(reply)
+        message = f"Power BI answered {request} with {status}: {said} (RequestId {reply.headers.get('RequestId')})."
+        if status == 429:
+            return Throttled(message, seconds_to_wait(reply.headers.get("Retry-After")))
+        if status >= 500 or status == 408:
+            return OutcomeUnknown(message)
+        if status in (401, 403):
+            return (_TokenRefused if status == 401 or "TokenExpired" in said else Refused)(f"{message} {_ACCESS}")
+        if status == 413:
+            return TooLarge(f"{message} Push fewer or shorter columns.")
+        if status == 404 or status < 400:
+            return Refused(f"{message} Check the names, and the connection's base_url.")
+        return Invalid(f"{message} Mend what it names, and run again.")
+
+    def _said(self, reply: requests.Response) -> str:
+        said = ": ".join(dict.fromkeys(_texts(_json(reply)))) or reply.text or reply.reason or "no reason"
+        return self._wire.quoted(re.sub(r"</?(eu)?pi>", "", said))
+
+
+class _TokenRefused(Refused):
+    """A new token may pass."""
+
+
+def _json(reply: requests.Response) -> Any:
+    try:
+        return reply.json()
+    except ValueError:
+        return None
+
+
+def _texts(node: object, key: str = "") -> Iterator[str]:
+    """The codes and messages of an error, in any of the shapes that Power BI uses."""
+    if isinstance(node, dict):
+        for name, child in node.items():
+            yield from _texts(child, name.lower())
+    elif isinstance(node, list):
+        for child in node:
+            yield from _texts(child, key)
+    elif isinstance(node, str) and key in ("code", "message", "value") and node != "DetailsMessage":
+        yield node
+
+
+def _failure(state: tenacity.RetryCallState) -> BaseException | None:
+    return state.outcome.exception() if state.outcome else None
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    failure = _failure(state)
+    if isinstance(failure, Throttled) and failure.retry_after:
+        return max(failure.retry_after, 1)
+    return tenacity.wait_exponential_jitter(max=300)(state)
+
+
+def _out_of_patience(state: tenacity.RetryCallState) -> bool:
+    if isinstance(_failure(state), Throttled):
+        return state.idle_for + state.upcoming_sleep > THROTTLED_SECONDS
+    return state.attempt_number >= TRIES

@@ -1,0 +1,34 @@
+"""How a request can fail. Since adding rows cannot be repeated, what counts is whether it may have had an effect."""
+
+from airflow_provider_flows.errors import PermanentError, TransientError
+
+
+class NotSent(TransientError):
+    """The request never left, so it can be repeated."""
+
+
+class Throttled(TransientError):
+    """Power BI turned the request away for now."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Refused(PermanentError):
+    """The request was turned away whole."""
+
+
+class TooLarge(Refused):
+    """A smaller request may pass."""
+
+
+class Invalid(PermanentError):
+    """Power BI objected to the content. Whether it keeps the rows before a bad one is not documented."""
+
+
+class OutcomeUnknown(TransientError):
+    """The request may have been carried out, or may still be."""
+
+
+WITHOUT_EFFECT = (NotSent, Throttled, Refused)

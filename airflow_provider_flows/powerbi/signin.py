@@ -1,0 +1,94 @@
+"""Tokens from Entra ID. They cancel nothing, so each process keeps its own, in memory."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import msal
+import requests
+
+from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.powerbi.outcomes import NotSent, OutcomeUnknown
+from airflow_provider_flows.powerbi.settings import Settings
+from airflow_provider_flows.powerbi.wire import Wire
+
+SCOPE = "https://analysis.windows.net/powerbi/api/.default"
+
+_TENANT = "Set tenant_id to the directory (tenant) id of the app's registration"
+_WAYS_OUT = {
+    "7000215": "Set the password to the client secret's value, not its id",
+    "7000222": "Create a new client secret, and set it as the password",
+    "700016": "Set the login to the application (client) id, and check tenant_id",
+    "7000112": "Enable the application in Entra ID",
+    "90002": _TENANT,
+    "900023": _TENANT,
+}
+
+
+class SignIn:
+    def __init__(self, settings: Settings, wire: Wire, mask: Callable[[str], None]) -> None:
+        self._settings = settings
+        self._wire = wire
+        self._mask = mask
+
+    def token(self) -> str:
+        """A token with minutes left. Ask before each request: msal caches it."""
+        try:
+            reply = self._app.acquire_token_for_client([SCOPE])
+        except ValueError as error:  # msal keeps Entra's own words in the context
+            raise self._refusal(str(error.__context__ or error)) from None
+        if "access_token" not in reply:
+            raise self._refusal(str(reply.get("error_description") or reply.get("error")))
+        token: str = reply["access_token"]
+        if token not in self._wire.secrets.credentials:
+            self._wire.secrets.add(token)
+            self._mask(token)
+        return token
+
+    def forget_token(self) -> None:
+        self._app.remove_tokens_for_client()
+
+    @cached_property
+    def _app(self) -> Any:
+        return msal.ConfidentialClientApplication(
+            self._settings.client_id,
+            client_credential=self._settings.secret,
+            authority=f"{self._settings.authority}/{self._settings.tenant_id}",
+            http_client=_MsalClient(self._wire),
+            # Either would make msal call hosts that the connection does not name.
+            instance_discovery=False,
+            azure_region=False,
+        )
+
+    def _refusal(self, said: str) -> ConfigError:
+        number = re.search(r"AADSTS(\d+)", said)
+        way_out = _WAYS_OUT.get(number[1] if number else "", "Check its login, password, tenant_id and authority")
+        return ConfigError(
+            f"Entra ID refused connection {self._settings.conn_id!r}: {self._wire.quoted(said)}. {way_out}."
+        )
+
+
+class _MsalClient:
+    """Keeps passing failures from msal, which would replay them from its cache or log their bodies."""
+
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+
+    def get(self, url: str, **options: Any) -> requests.Response:
+        return self._send("GET", url, options)
+
+    def post(self, url: str, **options: Any) -> requests.Response:
+        return self._send("POST", url, options)
+
+    def _send(self, method: str, url: str, options: dict[str, Any]) -> requests.Response:
+        try:
+            reply = self._wire.send(method, url, **{name: options.get(name) for name in ("params", "data", "headers")})
+        except OutcomeUnknown as error:
+            raise NotSent(f"Cannot sign in: {error} Try again later.") from None
+        if reply.status_code == 429 or reply.status_code >= 500 or not reply.text.lstrip().startswith("{"):
+            raise NotSent(
+                f"Cannot sign in: Entra ID answered {reply.status_code}: {self._wire.quoted(reply.text)}. "
+                "Try again later, or check the connection's authority."
+            )
+        return reply

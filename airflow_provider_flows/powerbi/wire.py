@@ -1,0 +1,32 @@
+"""One HTTP exchange, with Entra ID or with Power BI."""
+
+from typing import Any
+
+import requests
+
+from airflow_provider_flows.powerbi.outcomes import NotSent, OutcomeUnknown, Refused
+from airflow_provider_flows.powerbi.settings import Settings
+from airflow_provider_flows.rest.retries import RequestFailed, RequestRefused
+from airflow_provider_flows.rest.secrets import Secrets
+from airflow_provider_flows.rest.transport import Transport, TransportOptions
+
+
+class Wire(Transport):
+    def __init__(self, settings: Settings) -> None:
+        self.secrets = Secrets()
+        self.secrets.add(settings.secret)
+        super().__init__(TransportOptions(timeout=settings.timeout, verify=settings.verify), self.secrets)
+
+    def send(self, method: str, url: str, **parts: Any) -> requests.Response:
+        try:
+            return self.exchange(requests.Request(method, url, **parts).prepare())
+        except RequestRefused as error:
+            raise Refused(str(error)) from None
+        except RequestFailed as error:
+            # urllib3 reports a reply that is lost behind a proxy as a failure to connect to the proxy.
+            unsent = error.without_effect and "connect to proxy" not in str(error)
+            raise (NotSent if unsent else OutcomeUnknown)(f"{str(error).rstrip('.')}.") from None
+
+    def quoted(self, text: str) -> str:
+        """What a server said, fit for a message."""
+        return self.excerpt(text.encode(errors="replace")).rstrip(".")
