@@ -1,7 +1,7 @@
 """What a test can turn: the time, behaviour that nobody has documented, and single faults."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 class Clock:
@@ -48,6 +48,7 @@ class Fault:
     status: int | None = None  # None drops the connection
     body: object = None
     retry_after: int | None = None
+    headers: dict[str, str] = field(default_factory=dict)
     carried_out: bool = False
     seen: int = 0
 

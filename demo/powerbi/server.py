@@ -96,7 +96,7 @@ class PowerBIStandIn:
             reply = self._carry_out(request) if all(fault.carried_out for fault in striking) else None
             for fault in striking:
                 headers = {} if fault.retry_after is None else {"Retry-After": str(fault.retry_after)}
-                reply = Reply(fault.status, fault.body, headers) if fault.status else None
+                reply = Reply(fault.status, fault.body, headers | fault.headers) if fault.status else None
             request.status = reply.status if reply else None
         self.before_reply(request)
         return reply
