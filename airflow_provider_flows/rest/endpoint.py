@@ -14,7 +14,7 @@ from airflow_provider_flows.rest.secrets import masked
 TEMPLATED = ("path", "path_params", "query", "headers", "json", "records", "fail_when")
 
 _METHODS = ("GET", "POST", "PUT", "PATCH")
-_PLACEHOLDER = re.compile(r"\{([^\W\d][\w-]*)\}")
+_PLACEHOLDER = re.compile(r"(?<!\{)\{([^\W\d][\w-]*)\}")
 _JINJA = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 
 

@@ -42,9 +42,10 @@ class Expression:
         """The result, with whatever was not looked into still `Raw`."""
         try:
             return _INTERPRETER.visit(self._tree, document)
+        except jmespath.exceptions.JMESPathTypeError as error:  # Its own message may quote a whole page.
+            problem = f"{error.function_name}() got {error.actual_type}"
         except (jmespath.exceptions.JMESPathError, TypeError) as error:
-            # jmespath's own message quotes the value, which may be a whole page.
-            problem = f"{error.function_name}() got {error.actual_type}" if hasattr(error, "actual_type") else error
+            problem = str(error)
         raise DataError(f"The expression {self.text!r} does not fit the reply: {problem}.")
 
     def value(self, document: Any) -> Any:
@@ -79,7 +80,7 @@ def _projects_each(node: Node) -> bool:
 
 
 def _unflattened(node: Node) -> Node:
-    return node["children"][0] if node["type"] == "flatten" else node  # type: ignore[no-any-return]
+    return node["children"][0] if node["type"] == "flatten" else node
 
 
 def _prepared(node: Node) -> Node:

@@ -60,7 +60,7 @@ def _hints(page: Page) -> Iterator[tuple[str, str, Any]]:
     """Each header and envelope member that could be about paging: its name, that name as compared, and its value."""
     for name, value in page.response.headers.items():
         if name.lower().startswith("x-"):
-            yield name, _word(name), value
+            yield name, _word(name), {"true": True, "false": False}.get(value.lower(), value)
     for envelope in page.envelopes:
         yield from _members(envelope, "")
 

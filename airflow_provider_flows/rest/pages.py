@@ -171,7 +171,8 @@ def _utf8(response: Response) -> bytes:
 
 def _walk(top: Any, path: tuple[str, ...]) -> tuple[list[dict[str, Any]], Any]:
     """The objects along `path`, and the value at its end."""
-    envelopes, value = [], top
+    envelopes: list[dict[str, Any]] = []
+    value = top
     for name in path:
         value = opened(value)
         if not isinstance(value, dict):

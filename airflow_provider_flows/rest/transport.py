@@ -70,6 +70,7 @@ class Transport:
             )
             with response:
                 response._content = self._read(response, deadline)
+                vars(response)["_content_consumed"] = True
             return response
         except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
             failure = self._failure(request, error)
@@ -108,7 +109,8 @@ class Transport:
 
     def _read(self, response: requests.Response, deadline: float) -> bytes:
         parts, size = [], 0
-        while part := response.raw.read1(4 * MEGABYTE, decode_content=True):
+        compressed = "Content-Encoding" in response.headers  # Decoding costs a copy even where there is none to do.
+        while part := response.raw.read1(4 * MEGABYTE, decode_content=compressed):
             parts.append(part)
             size += len(part)
             if size > self._options.max_reply_mb * MEGABYTE:
@@ -128,7 +130,9 @@ class Transport:
         asked = self.describe(request)
         cause = getattr(error.args[0], "reason", error) if error.args else error
         detail = self._secrets.scrub(str(cause))
-        if isinstance(cause, urllib3.exceptions.ConnectTimeoutError | urllib3.exceptions.ProxyError):
+        if isinstance(cause, urllib3.exceptions.ProxyError):  # Also raised for a reply that is lost behind a proxy.
+            cause = cause.original_error
+        if isinstance(cause, urllib3.exceptions.ConnectTimeoutError):
             return RequestFailed(f"{asked} could not connect: {detail}. Check the host.", without_effect=True)
         if isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError):
             return RequestFailed(

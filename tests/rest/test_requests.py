@@ -175,3 +175,12 @@ def test_the_test_button(api, connect):
         assert RestApiHook("api").test_connection()[0] is works
     connect("")
     assert "base URL" in RestApiHook("api").test_connection()[1]
+
+
+def test_airflow_offers_the_connection_form_and_finds_the_hook(api):
+    from airflow.providers_manager import ProvidersManager
+    from airflow.sdk import Connection
+
+    widgets = ProvidersManager().connection_form_widgets
+    assert {"extra__flows_rest__auth", "extra__flows_rest__key_name"} <= set(widgets)
+    assert Connection.get("api").get_hook().client.url("a") == f"{api.url}/a"
