@@ -101,16 +101,16 @@ class PushRowsOperator(GuardedSql, FlowsOperator):
         check_table_name(options.table)
         hook, warehouse = PowerBIHook(self.conn_id), self.warehouse()
         with closing(hook.get_conn()), warehouse.connect() as connection:
-            source = self._source(connection)
+            source = self._select(connection)
             return Push(warehouse, connection, source, hook.workspace(str(self.workspace)), options).run()
 
-    def _source(self, connection: Connection) -> Composable:
+    def _select(self, connection: Connection) -> Composable:
         from psycopg.sql import SQL
 
         from airflow_provider_flows.warehouse.queries import Query
 
         if self.sql is not None:
-            return Query(self.sql, self.parameters).bound(connection)
+            return Query(self.sql_text(), self.parameters).bound(connection)
         return SQL("SELECT * FROM {}").format(TableName.parse(str(self.source_table), "source_table").identifier)
 
 

@@ -23,9 +23,7 @@ class Wire(Transport):
         except RequestRefused as error:
             raise Refused(str(error)) from None
         except RequestFailed as error:
-            # urllib3 reports a reply that is lost behind a proxy as a failure to connect to the proxy.
-            unsent = error.without_effect and "connect to proxy" not in str(error)
-            raise (NotSent if unsent else OutcomeUnknown)(f"{str(error).rstrip('.')}.") from None
+            raise (NotSent if error.without_effect else OutcomeUnknown)(f"{str(error).rstrip('.')}.") from None
 
     def quoted(self, text: str) -> str:
         """What a server said, fit for a message."""

@@ -51,6 +51,18 @@ def test_options_are_templated(db, powerbi):
     assert ids(powerbi) == [7]
 
 
+def test_sql_comes_from_a_file(powerbi, push, tmp_path):
+    (tmp_path / "sales.sql").write_text("SELECT %(id)s AS id;\n")
+    push(str(tmp_path / "sales.sql"), parameters={"id": 7})
+    assert ids(powerbi) == [7]
+
+
+def test_params_are_never_printed_into_sql():
+    options = {"workspace": "Analytics", "dataset": "Shop", "table": "Sales", "sql": "SELECT {{ params.id }}"}
+    with DAG("shop"), pytest.raises(ConfigError, match="parameters="):
+        PushRowsOperator(task_id="push", **options).render_template_fields({"params": {"id": 7}})
+
+
 def test_batches_keep_to_the_row_limit(powerbi, push):
     push(numbers(20_001))
     assert [len(request.json()["rows"]) for request in powerbi.requests[-3:]] == [10_000, 10_000, 1]
