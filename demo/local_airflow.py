@@ -1,7 +1,6 @@
 """Real Airflow without a scheduler: one child process that imports it once and runs DAGs with `dag.test()`."""
 
 import atexit
-import functools
 import gc
 import multiprocessing
 import os
@@ -93,8 +92,8 @@ def _start(environment: Mapping[str, str], log: Path) -> None:
     atexit.register(os._exit, 0)  # and freeing them takes seconds
 
 
-@functools.cache
 def _dags() -> Mapping[str, Any]:
+    """Parsed anew for each run, as a worker does."""
     from airflow.dag_processing.dagbag import DagBag
 
     bag = DagBag()

@@ -1,0 +1,32 @@
+"""The benchmark's harness works and compares results. Nothing here is timed."""
+
+import dataclasses
+
+import pytest
+
+from benchmarks.harness import FLOOR, OURS, ResultsDiffer, measure
+from benchmarks.routes import rest
+
+[ROUTE] = [route for route in rest.ROUTES if route.name == "rest"]
+
+
+def one_row_short(job):
+    rows = job.source.finished_rows.read_bytes().splitlines(keepends=True)
+    shorter = job.scratch / "shorter.csv"
+    shorter.write_bytes(b"".join(rows[1:]))
+    return rest.floor(dataclasses.replace(job, source=dataclasses.replace(job.source, finished_rows=shorter)))
+
+
+def run(postgres, contenders):
+    return measure(ROUTE, contenders, postgres, rows=2500, repeats=1, on_trial=lambda name, trial: None)
+
+
+def test_the_provider_loads_the_same_rows_as_the_floor(postgres):
+    figures = run(postgres, {OURS: ROUTE.ours, FLOOR: ROUTE.floor})
+
+    assert [figure.trials[0].result[0] for figure in figures.values()] == [2500, 2500]
+
+
+def test_a_contender_with_other_rows_is_refused(postgres):
+    with pytest.raises(ResultsDiffer, match="2499"):
+        run(postgres, {FLOOR: ROUTE.floor, "short": one_row_short})
