@@ -16,7 +16,7 @@ Records = Callable[[int], Iterable[dict[str, Any]]]
 
 
 class OffsetApi(StandIn):
-    """Any path with `?offset=N` gives `{"total": ..., "data": [...]}`."""
+    """Any path with `?offset=N` gives `{"total": ..., "data": [...]}`, and a `Link` header to the next page."""
 
     def __init__(self, records: Records, rows: int) -> None:
         def render(page: list[dict[str, Any]]) -> bytes:
@@ -24,16 +24,14 @@ class OffsetApi(StandIn):
 
         source = iter(records(rows))
         self._pages = {start: render(list(itertools.islice(source, PAGE_SIZE))) for start in range(0, rows, PAGE_SIZE)}
-        self._rows = rows
-        self._empty = render([])
 
     def answer(self, request: Request) -> Reply:
         offset = int(request.query.get("offset", 0))
-        if offset >= self._rows:
-            return Reply(self._empty)
         if offset not in self._pages:
-            return Reply({"error": f"offset must be a multiple of {PAGE_SIZE}"}, status=400)
-        return Reply(self._pages[offset])
+            return Reply({"error": f"no page starts at {offset}"}, status=400)
+        following = offset + PAGE_SIZE
+        link = {"Link": f'<{self.url}/{"/".join(request.segments)}?offset={following}>; rel="next"'}
+        return Reply(self._pages[offset], headers=link if following in self._pages else {})
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A paged REST API of nested records, into a new table."""
+"""A paged REST API of nested records, into a new table. Every contender reads one page at a time."""
 
 import csv
 from collections.abc import Callable, Iterator
@@ -34,10 +34,10 @@ def source(rows: int, folder: Path, postgres: Postgres) -> Iterator[Source]:
 
 
 def ours(job: Job) -> Callable[[], object]:
-    from airflow_provider_flows import Endpoint, ExtractRestOperator, OffsetPages
+    from airflow_provider_flows import Endpoint, ExtractRestOperator
 
     set_connection("api", conn_type="flows_rest", host=job.source.url)
-    endpoint = Endpoint("orders", records="data", paginate=OffsetPages(PAGE_SIZE, total="total"))
+    endpoint = Endpoint("orders", records="data")
     return lambda: ExtractRestOperator(task_id="extract", conn_id="api", endpoint=endpoint, table=TABLE).execute({})
 
 
@@ -45,8 +45,7 @@ def with_dlt(job: Job) -> Callable[[], object]:
     pipeline = dlt_pipeline(job)
     from dlt.sources.rest_api import rest_api_source
 
-    paginator = {"type": "offset", "limit": PAGE_SIZE, "total_path": "total"}
-    endpoint = {"path": "orders", "data_selector": "data", "paginator": paginator}
+    endpoint = {"path": "orders", "data_selector": "data", "paginator": "header_link"}
     api = rest_api_source(
         {"client": {"base_url": job.source.url}, "resources": [{"name": "orders", "endpoint": endpoint}]}
     )
@@ -60,7 +59,7 @@ def with_insert_rows(job: Job) -> Callable[[], object]:
     def rows() -> Iterator[list[object]]:
         with requests.Session() as session:
             for offset in range(0, job.source.rows, PAGE_SIZE):
-                reply = session.get(f"{job.source.url}/orders", params={"offset": offset, "limit": PAGE_SIZE})
+                reply = session.get(f"{job.source.url}/orders", params={"offset": offset})
                 reply.raise_for_status()
                 yield from map(flat_row, reply.json()["data"])
 
