@@ -9,13 +9,17 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from airflow_provider_flows.errors import FlowsError as FlowsError
     from airflow_provider_flows.hooks.powerbi import PowerBIHook as PowerBIHook
-    from airflow_provider_flows.operators.powerbi_push import PushRowsOperator as PushRowsOperator
     from airflow_provider_flows.hooks.rest import RestApiHook as RestApiHook
+    from airflow_provider_flows.operators.powerbi_push import PushRowsOperator as PushRowsOperator
     from airflow_provider_flows.operators.rest import Endpoint as Endpoint
     from airflow_provider_flows.operators.rest import ExtractRestOperator as ExtractRestOperator
+    from airflow_provider_flows.operators.transform import TransformSqlOperator as TransformSqlOperator
+    from airflow_provider_flows.records.steps import Hash as Hash
     from airflow_provider_flows.rest.paginators import SinglePage as SinglePage
 
 _MODULES = {
+    "Hash": "records.steps",
+    "TransformSqlOperator": "operators.transform",
     "RestApiHook": "hooks.rest",
     "Endpoint": "operators.rest",
     "ExtractRestOperator": "operators.rest",

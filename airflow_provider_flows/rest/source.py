@@ -5,8 +5,8 @@ import logging
 from collections.abc import Iterator
 from contextlib import closing
 
-from airflow_provider_flows.records.flatten import Records, whole
-from airflow_provider_flows.records.source import Source
+from airflow_provider_flows.records.flatten import whole
+from airflow_provider_flows.records.source import Records, Source
 from airflow_provider_flows.rest.client import RestClient
 from airflow_provider_flows.rest.endpoint import Endpoint
 from airflow_provider_flows.rest.exact_json import encoded

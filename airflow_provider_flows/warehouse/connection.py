@@ -4,11 +4,13 @@ Nothing here outlives a transaction (no session lock, setting or prepared statem
 mode can sit in between.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
+from psycopg import sql
+from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
 from airflow_provider_flows.errors import DataError, FlowsError, PermanentError, TransientError
@@ -17,6 +19,10 @@ Connection = psycopg.Connection[tuple[Any, ...]]
 
 # Lost connections, deadlocks, lack of resources, lock timeouts, shutdowns and I/O errors.
 _TRANSIENT_SQLSTATES = ("08", "25", "40", "53", "55", "57", "58")
+_PORTABLE_SETTINGS = (
+    "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = 'postgres';"
+    "SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex'"
+)
 
 
 class Warehouse:
@@ -59,11 +65,14 @@ class Warehouse:
 def transaction(connection: Connection) -> Iterator[None]:
     """A transaction in which values read and print alike, whatever the server's and the role's settings."""
     with connection.transaction():
-        connection.execute(
-            "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = 'postgres';"
-            "SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex'"
-        )
+        connection.execute(_PORTABLE_SETTINGS)
         yield
+
+
+def begin(connection: Connection, *, portable: bool = True) -> None:
+    """Start a transaction unless one is open. It rolls back when the connection closes without a commit."""
+    if connection.info.transaction_status == TransactionStatus.IDLE:
+        connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED;" + (_PORTABLE_SETTINGS if portable else ""))
 
 
 def lock(connection: Connection, name: str) -> None:
@@ -75,6 +84,16 @@ def one(connection: Connection, query: Any, parameters: Any = None) -> Any:
     """The first value of the first row, or None when there is no row."""
     row = connection.execute(query, parameters).fetchone()
     return row[0] if row else None
+
+
+def run(connection: Connection, template: str, **parts: sql.Composable) -> psycopg.Cursor[tuple[Any, ...]]:
+    """Execute a statement whose `{placeholders}` are names, literals or other pieces of SQL."""
+    return connection.execute(sql.SQL(template).format(**parts))
+
+
+def listed(names: Iterable[str], *qualifier: str) -> sql.Composable:
+    """Column names, quoted and parted by commas."""
+    return sql.SQL(", ").join(sql.Identifier(*qualifier, name) for name in names)
 
 
 def explain(error: psycopg.Error, where: str) -> FlowsError:

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.records.names import MAX_NAME_BYTES
 
 if TYPE_CHECKING:
     from psycopg import sql
-
-MAX_NAME_BYTES = 63
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,16 @@ CREATE TABLE _flows.tables (
     table_name text PRIMARY KEY,
     -- Tells a table that was dropped and made again from ours. Unlike an oid, it survives a dump and restore.
     relation regclass NOT NULL,
+    -- For a child table: its parent, and the column whose arrays it holds.
     parent text,
+    parent_column text,
     -- Source field (a JSON array of keys) to the name that it was given.
     names jsonb NOT NULL,
     -- Column to the type that the writer chose, or null while it has held only nulls.
     -- Pinned and hand-made columns are not listed.
-    types jsonb NOT NULL
+    types jsonb NOT NULL,
+    -- Every column that a load has filled. The others are the user's own, and a merge leaves them alone.
+    filled text[] NOT NULL
 );
 
 -- One row for each load that committed.
@@ -24,7 +28,8 @@ CREATE TABLE _flows.loads (
     request text,
     started_at timestamptz NOT NULL,
     finished_at timestamptz NOT NULL DEFAULT clock_timestamp(),
-    transaction_id xid8 NOT NULL DEFAULT pg_current_xact_id(),
+    -- The xmin of the rows that it wrote, by which a merge that began earlier leaves them alone.
+    row_version xid,
     rows_read bigint NOT NULL,
     rows_written bigint NOT NULL,
     rows_rejected bigint NOT NULL,

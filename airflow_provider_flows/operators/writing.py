@@ -1,0 +1,97 @@
+"""The bases of the operators that write a table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.operators.base import FlowsOperator
+from airflow_provider_flows.warehouse.options import Check, Load, WriteOptions, as_names
+from airflow_provider_flows.warehouse.tables import TableName
+
+if TYPE_CHECKING:
+    from airflow_provider_flows.records.source import Source
+    from airflow_provider_flows.records.steps import Step
+    from airflow_provider_flows.warehouse.loads import Outcome
+
+
+def is_final(value: object) -> bool:
+    """Whether a templated option can be checked while the DAG is parsed."""
+    return isinstance(value, str) and "{{" not in value and "{%" not in value
+
+
+class WritingOperator(FlowsOperator):
+    """Takes the options for writing a table, which docs/writing.md describes."""
+
+    template_fields: Sequence[str] = ("table", "batch")
+
+    def __init__(
+        self,
+        *,
+        table: str | None,
+        write_mode: str = "replace",
+        key: str | Sequence[str] | None = None,
+        newest_by: str | None = None,
+        types: Mapping[str, str] | None = None,
+        names: str = "snake",
+        new_columns: str = "add",
+        max_bad_rows: int = 0,
+        checks: Sequence[Check] = (),
+        allow_empty: bool = False,
+        batch: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.table = table
+        self.batch = batch
+        self.options = WriteOptions(
+            write_mode=write_mode,
+            key=as_names(key),
+            newest_by=newest_by,
+            types=types or {},
+            names=names,
+            new_columns=new_columns,
+            max_bad_rows=max_bad_rows,
+            checks=checks or (),
+            allow_empty=allow_empty,
+        )
+        if table is not None and is_final(table):
+            TableName.parse(table)
+        if batch is not None and write_mode != "append":
+            raise ConfigError("batch says which appended rows a rerun replaces, so it needs write_mode='append'.")
+
+    def load(self, context: Mapping[str, Any]) -> Load:
+        batch = None if self.batch is None else str(self.batch)
+        return Load(table=TableName.parse(str(self.table)), options=self.options, run=self.run_of(context), batch=batch)
+
+    def report(self, outcome: Outcome, context: Mapping[str, Any]) -> dict[str, Any]:
+        for line in outcome.lines():
+            self.log.info("%s", line)
+        return outcome.summary()
+
+
+class ExtractOperator(WritingOperator):
+    """Writes the rows of a source. Subclasses implement `source`."""
+
+    def __init__(
+        self,
+        *,
+        table: str,
+        steps: Sequence[Step | Callable[[Any], Any]] = (),
+        children: bool | str | Sequence[str] = (),
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(table=table, **kwargs)
+        listed = children if isinstance(children, bool) else as_names(children)
+        self.options = replace(self.options, steps=steps or (), children=listed)
+
+    def source(self, context: Mapping[str, Any]) -> Source:
+        """The rows, read only as they are asked for."""
+        raise NotImplementedError
+
+    def perform(self, context: Mapping[str, Any]) -> dict[str, Any]:
+        from airflow_provider_flows.warehouse.writer import write_source
+
+        return self.report(write_source(self.warehouse(), self.source(context), self.load(context)), context)

@@ -1,0 +1,111 @@
+"""Small Arrow operations that the rest of the data path shares."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_provider_flows.records.source import declared_type, typed_field
+
+Column = tuple[pa.Field, pa.Array]
+
+_NATIVE_TYPES = (
+    (pa.types.is_boolean, "boolean"),
+    (lambda type_: type_ in (pa.int8(), pa.uint8(), pa.int16()), "smallint"),
+    (lambda type_: type_ in (pa.uint16(), pa.int32()), "integer"),
+    (lambda type_: type_ in (pa.uint32(), pa.int64()), "bigint"),
+    (lambda type_: type_ == pa.uint64() or pa.types.is_decimal(type_), "numeric"),
+    (pa.types.is_float64, "double precision"),
+    (pa.types.is_floating, "real"),
+    (pa.types.is_date, "date"),
+    (pa.types.is_time, "time without time zone"),
+    (lambda type_: pa.types.is_timestamp(type_) and type_.tz, "timestamptz"),
+    (pa.types.is_timestamp, "timestamp"),
+)
+_JSON = msgspec.json.Encoder(decimal_format="number")
+
+
+def known_type(column: pa.Field) -> str | None:
+    """The PostgreSQL type of a column, unless it holds only nulls or text whose type has to be inferred."""
+    if column.type == pa.string():
+        return declared_type(column)
+    return next((name for fits, name in _NATIVE_TYPES if fits(column.type)), None)
+
+
+def table_of(columns: Sequence[Column], rows: int) -> pa.Table:
+    if not columns:
+        return pa.table([pa.nulls(rows)], names=[""]).select([])  # keeps the number of rows
+    return pa.Table.from_arrays([values for _, values in columns], schema=pa.schema(field for field, _ in columns))
+
+
+def columns_of(table: pa.Table) -> list[Column]:
+    return [(field, contiguous(values)) for field, values in zip(table.schema, table.columns, strict=True)]
+
+
+def contiguous(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(values, pa.Array):
+        return values
+    return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+
+
+def with_column(table: pa.Table, field: pa.Field, values: pa.Array | pa.ChunkedArray) -> pa.Table:
+    """Put a column in place of the one of that name, or else at the end."""
+    index = table.schema.get_field_index(field.name)
+    return table.set_column(index, field, values) if index >= 0 else table.append_column(field, values)
+
+
+def as_text(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Source text, or for a native value its usual spelling."""
+    values = contiguous(values)
+    return values if values.type == pa.string() else values.cast(pa.string())
+
+
+def text_bytes(text: pa.Array) -> bytes:
+    """All values of a string array end to end, for quick searches. It may hold more than a slice shows."""
+    data = text.buffers()[2]
+    return bytes(data.to_pybytes()) if data else b""
+
+
+def joined(text: pa.Array, separator: str) -> pa.Buffer:
+    """The values of a string array without nulls, as one buffer."""
+    whole = pa.ListArray.from_arrays(pa.arange(0, len(text) + 1, len(text) or 1).cast(pa.int32()), text)
+    return pc.binary_join(whole, separator)[0].as_buffer() if len(text) else pa.py_buffer(b"")
+
+
+def matches(text: pa.Array, pattern: str) -> pa.Array:
+    """Whether each value matches the whole RE2 pattern; null for a null."""
+    return pc.match_substring_regex(text, f"^(?:{pattern})$")
+
+
+def storable(field: pa.Field, values: pa.Array) -> Column:
+    """The same column, in one of the few Arrow types that the writer handles."""
+    type_ = values.type
+    if pa.types.is_dictionary(type_):
+        return storable(field.with_type(type_.value_type), values.dictionary_decode())
+    if pa.types.is_large_string(type_) or pa.types.is_string_view(type_):
+        return field.with_type(pa.string()), values.cast(pa.string())
+    if pa.types.is_timestamp(type_):
+        values = values.cast(pa.timestamp(type_.unit, type_.tz and "UTC"))
+        # PostgreSQL keeps microseconds. As text, these become timestamps only if that loses nothing.
+        values = as_text(values) if type_.unit == "ns" else values
+        return field.with_type(values.type), values
+    if type_ in (pa.string(), pa.null()) or known_type(field):
+        return field, values
+    postgres_type, spell = _rare_type(type_)
+    text = [None if value is None else spell(value) for value in values.to_pylist(maps_as_pydicts="strict")]
+    return typed_field(field.name, postgres_type), pa.array(text, pa.string())
+
+
+def _rare_type(type_: pa.DataType) -> tuple[str, Any]:
+    """Arrow has no kernel that prints these."""
+    if type_ == pa.uuid():
+        return "uuid", str
+    if isinstance(type_, pa.JsonType):
+        return "jsonb", str
+    if pa.types.is_duration(type_):
+        return "interval", lambda span: f"{span.days} days {span.seconds}.{span.microseconds:06} seconds"
+    if "binary" in str(type_) and not pa.types.is_nested(type_):
+        return "bytea", lambda value: "\\x" + value.hex()
+    return "jsonb", lambda value: _JSON.encode(value).decode()

@@ -1,0 +1,82 @@
+"""From pages of JSON records to Arrow tables of a steady size, with a column for each nested field."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import msgspec
+import pyarrow as pa
+
+from airflow_provider_flows.errors import DataError
+from airflow_provider_flows.records.arrays import columns_of, table_of
+from airflow_provider_flows.records.names import Path, field_id
+from airflow_provider_flows.records.shapes import Shape, json_array, raw_text
+from airflow_provider_flows.records.source import BadRow, Records, typed_field
+
+BATCH_BYTES = 2 << 20
+BATCH_CELLS = 200_000
+FIRST_BATCH_ROWS = 250  # learning costs several times what decoding does, and a few records teach most of the shape
+
+
+def flatten(
+    batches: Iterable[Records | pa.Table | BadRow], keep_whole: Callable[[Path], bool]
+) -> Iterator[pa.Table | BadRow]:
+    """Pages become tables; anything else passes through in its place."""
+    shape = Shape(keep_whole)
+    most_rows = FIRST_BATCH_ROWS
+    for batch in _gathered(batches):
+        if not isinstance(batch, Records):
+            yield batch
+            continue
+        start = 0
+        while items := batch.items[start : start + most_rows]:
+            try:
+                columns = shape.read(json_array(items))
+            except (msgspec.DecodeError, UnicodeDecodeError, pa.ArrowInvalid, RecursionError) as error:
+                raise _not_json(error) from None
+            if batch.beside is not None:
+                columns += columns_of(batch.beside.slice(start, len(items)))
+            yield table_of(columns, len(items))
+            start += len(items)
+            most_rows = max(BATCH_CELLS // max(shape.width, len(columns)), FIRST_BATCH_ROWS)
+
+
+def whole(pages: Iterable[Records | pa.Table | BadRow]) -> Iterator[pa.Table | BadRow]:
+    """Each record as it came, in a jsonb column `data`."""
+    for batch in _gathered(pages):
+        if not isinstance(batch, Records):
+            yield batch
+            continue
+        try:
+            columns = [(typed_field(field_id("data"), "jsonb"), raw_text(batch.items))]
+        except pa.ArrowInvalid as error:
+            raise _not_json(error) from None
+        yield table_of(columns + ([] if batch.beside is None else columns_of(batch.beside)), len(batch.items))
+
+
+def _gathered(batches: Iterable[Records | pa.Table | BadRow]) -> Iterator[Records | pa.Table | BadRow]:
+    """Small pages joined, since each batch has a fixed cost for every column."""
+    pages: list[Records] = []
+    size = 0
+    for batch in batches:
+        if isinstance(batch, Records):
+            pages.append(batch)
+            # A record is a view that keeps its whole reply in memory, so each page counts for something.
+            size += sum(map(len, batch.items)) + 2048
+        if pages and (size >= BATCH_BYTES or isinstance(batch, pa.Table)):
+            yield _joined(pages)
+            pages, size = [], 0
+        if not isinstance(batch, Records):
+            yield batch
+    if pages:
+        yield _joined(pages)
+
+
+def _joined(pages: list[Records]) -> Records:
+    items: list[msgspec.Raw | bytes] = []
+    for page in pages:
+        items += page.items
+    beside = [page.beside for page in pages if page.beside is not None]
+    return Records(items, pa.concat_tables(beside, promote_options="permissive") if beside else None)
+
+
+def _not_json(error: Exception) -> DataError:
+    return DataError(f"A record is not valid JSON in UTF-8, or nests too deeply: {error}. Mend it at the source.")

@@ -1,0 +1,69 @@
+"""What all the values of one column add up to."""
+
+import pyarrow as pa
+
+from airflow_provider_flows.records.arrays import known_type
+from airflow_provider_flows.records.readings import POINT, Candidates, Reading
+from airflow_provider_flows.records.source import decimal_comma_of, typed_field
+from airflow_provider_flows.records.types import widen
+
+
+class Profile:
+    """The result is the same however the values are split into batches, and in whatever order those come."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._known: str | None = None
+        self._fields: list[pa.Field] = []
+        # Files of one load may differ in their decimal mark, so each kind of text is judged apart.
+        self._texts: dict[str | None, Candidates] = {}
+
+    def observe(self, field: pa.Field, values: pa.Array) -> None:
+        if field.type == pa.null():
+            return
+        if not any(field.equals(seen, check_metadata=True) for seen in self._fields):
+            self._fields.append(field)
+            self._known = widen(self._known, known_type(field))
+        if field.type == pa.string() and values.null_count < len(values) and not known_type(field):
+            kind = decimal_comma_of(field)
+            if kind not in self._texts:
+                self._texts[kind] = Candidates(kind)
+            self._texts[kind].observe(values)
+
+    @property
+    def type(self) -> str | None:
+        """None while the column has held only nulls."""
+        type_ = self._known
+        for candidates in self._texts.values():
+            type_ = widen(type_, candidates.reading.type if candidates.reading else "text")
+        return type_
+
+    @property
+    def field(self) -> pa.Field:
+        """One field to which the column of every batch can be cast."""
+        if len(self._fields) == 1:
+            return self._fields[0]
+        return typed_field(self._name, self.type) if self.type else pa.field(self._name, pa.string())
+
+    @property
+    def ambiguous(self) -> bool:
+        return any(candidates.ambiguous for candidates in self._texts.values())
+
+    @property
+    def hint(self) -> str | None:
+        return next(filter(None, (candidates.hint for candidates in self._texts.values())), None)
+
+    def number_reading(self, field: pa.Field) -> Reading:
+        """How one batch's text is read as numbers."""
+        candidates = self._texts.get(decimal_comma_of(field))
+        return candidates.number_reading if candidates and not known_type(field) else POINT
+
+    def in_one_spelling(self, field: pa.Field, text: pa.Array) -> pa.Array:
+        """One batch's cells, as the text of `self.field` when batches differ in kind."""
+        return text if self.type == "text" else self.number_reading(field).canonical(text)
+
+    @property
+    def respellings(self) -> frozenset[tuple[str | None, Reading]]:
+        """Changes when text that was already read as numbers would now be read otherwise."""
+        readings = ((kind, candidates.number_reading) for kind, candidates in self._texts.items())
+        return frozenset(each for each in readings if each[1].respell)

@@ -1,0 +1,216 @@
+"""Turns JSON values into Arrow columns, through a decoder that is learnt from the values themselves.
+
+A `Shape` remembers which kinds of value it has met at one path, and generates the msgspec type that decodes exactly
+those. When a batch does not fit, it learns from that batch and decodes again. No Python runs per cell, and numbers
+with a fraction are never parsed at all: they stay the text that the source sent.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import astuple
+
+from airflow_provider_flows.errors import DataError
+from airflow_provider_flows.records.arrays import Column, joined
+from airflow_provider_flows.records.names import Path, field_id
+from airflow_provider_flows.records.source import typed_field
+
+MAX_COLUMNS = 1600  # PostgreSQL's limit
+MAX_DEPTH = 100
+
+_NULL = msgspec.Raw(b"null")
+_SCALARS = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
+_KINDS = msgspec.json.Decoder(list, float_hook=lambda _: 0.0)
+_RAW_VALUES = msgspec.json.Decoder(list[msgspec.Raw])
+_STRINGS = msgspec.json.Decoder(list[str | None])
+_NUMBER_OR_NULL_BYTES = b"0123456789.-+eEnul\0"
+
+
+def json_array(items: Sequence[msgspec.Raw | bytes]) -> bytes:
+    return b"".join((b"[", b",".join(items), b"]"))
+
+
+def raw_text(items: Sequence[msgspec.Raw | bytes]) -> pa.Array:
+    """JSON values as a string array of their own text."""
+    return _split(b"\0".join(items)) if items else pa.nulls(0, pa.string())
+
+
+class Shape:
+    """What has been seen at one path. Values for which `keep_whole(path)` holds stay JSON."""
+
+    def __init__(self, keep_whole: Callable[[Path], bool], path: Path = ()) -> None:
+        if len(path) > MAX_DEPTH:
+            raise DataError(
+                f"Objects under {path[0]!r} nest more than {MAX_DEPTH} deep. Pin that field to jsonb with types=."
+            )
+        self._keep_whole = keep_whole
+        self._path = path
+        self._id = field_id(*path)
+        self._whole = bool(path) and keep_whole(path)
+        self._kinds: set[type] = set()
+        self._fields: dict[str, Shape] = {}
+        self._type: Any = None
+        self._struct: Any = None
+        self._decoder: msgspec.json.Decoder[list[Any]] | None = None
+        self.width = 1
+
+    def read(self, array: bytes) -> list[Column]:
+        """The columns of a JSON array of values at this path."""
+        try:
+            values = self._decode(array)
+        except msgspec.ValidationError:
+            self._learn(_KINDS.decode(array))
+            values = self._decode(array)
+        return list(self._columns(values))
+
+    def _decode(self, array: bytes) -> list[Any]:
+        self._decoder = self._decoder or msgspec.json.Decoder(list[self._type])  # type: ignore[name-defined]
+        return self._decoder.decode(array)
+
+    def _learn(self, values: list[Any]) -> None:
+        self._kinds |= set(map(type, values)) - {type(None)}
+        self._decoder = self._struct = None
+        if not self._kinds:
+            self._type = None
+        elif self._whole or len(self._kinds) > 1 or self._kinds & {float, list}:
+            self._type = msgspec.Raw
+        elif dict in self._kinds:
+            self._learn_fields(list(filter(None, values)))
+        else:
+            self._type = next(iter(self._kinds)) | None
+
+    def _learn_fields(self, objects: list[dict[str, Any]]) -> None:
+        keys = dict.fromkeys(chain.from_iterable(objects))
+        self._check_width(len(keys))
+        for key in keys:
+            if key not in self._fields:
+                self._fields[key] = Shape(self._keep_whole, (*self._path, key))
+            self._fields[key]._learn([each[key] for each in objects if key in each])
+        self.width = sum(field.width for field in self._fields.values()) or 1
+        self._check_width(self.width)
+        names = {f"f{number}": key for number, key in enumerate(self._fields)}
+        members = [
+            (name, field._type, _NULL if field._type is msgspec.Raw else None)
+            for name, field in zip(names, self._fields.values(), strict=True)
+        ]
+        try:
+            self._struct = msgspec.defstruct(
+                "Record", members, rename=names, gc=False, eq=False, forbid_unknown_fields=True
+            )
+        except ValueError:  # a key has a quote, a backslash or a control character
+            self._type = dict[str, msgspec.Raw] | None
+        else:
+            self._type = self._struct | None
+
+    def _check_width(self, columns: int) -> None:
+        if columns > MAX_COLUMNS:
+            where = f"The objects in {'.'.join(self._path)!r}" if self._path else "The records"
+            raise DataError(
+                f"{where} have over {MAX_COLUMNS:,} different fields, more than a PostgreSQL table holds. "
+                "Keep an object whole by pinning it to jsonb with types=, or land the records with raw=True."
+            )
+
+    def _columns(self, values: Sequence[Any]) -> Iterator[Column]:
+        if self._type is msgspec.Raw:
+            yield from self._raw_columns(values)
+        elif self._fields and self._struct:
+            yield from self._struct_columns(values)
+        elif self._fields:
+            yield from self._dict_columns([each or {} for each in values])
+        elif self._kinds - {dict}:
+            yield from self._scalar_column(values)
+        elif self._path:
+            yield self._plain(pa.nulls(len(values)))
+
+    def _struct_columns(self, objects: Sequence[Any]) -> Iterator[Column]:
+        if not all(objects):
+            objects = list(map({None: self._struct()}.get, objects, objects))
+        cells = list(chain.from_iterable(map(astuple, objects)))
+        for number, field in enumerate(self._fields.values()):
+            yield from field._columns(cells[number :: len(self._fields)])
+
+    def _dict_columns(self, objects: list[dict[str, msgspec.Raw]]) -> Iterator[Column]:
+        for key in dict.fromkeys(chain.from_iterable(objects)):
+            if key not in self._fields:
+                self._fields[key] = Shape(self._keep_whole, (*self._path, key))
+                self._check_width(len(self._fields))
+            yield from self._fields[key].read(json_array([each.get(key, _NULL) for each in objects]))
+
+    def _scalar_column(self, values: Sequence[Any]) -> Iterator[Column]:
+        try:
+            yield self._plain(pa.array(values, _SCALARS[next(iter(self._kinds))]))
+        except OverflowError:
+            yield from self._raw_columns(_RAW_VALUES.decode(msgspec.json.encode(values)))
+
+    def _raw_columns(self, values: Sequence[msgspec.Raw]) -> Iterator[Column]:
+        data = b"\0".join(values)
+        text = _split(data)
+        if b"null" in data:
+            text = _only(text, pc.not_equal(text, "null"))
+        if text.null_count == len(text):
+            yield self._plain(text)
+        elif self._whole:
+            yield typed_field(self._id, "jsonb"), text
+        elif data.translate(None, _NUMBER_OR_NULL_BYTES):
+            yield from self._mixed_columns(text)
+        else:
+            yield self._numbers(text)
+
+    def _mixed_columns(self, text: pa.Array) -> Iterator[Column]:
+        initials = pc.utf8_slice_codeunits(text, 0, 1)
+        seen = set(pc.unique(initials).to_pylist()) - {None}
+        is_object = pc.equal(initials, "{")
+        others, kinds = _only(text, pc.invert(is_object)), seen - {"{"}
+        if '"' in kinds:
+            is_string = pc.equal(initials, '"')
+            strings = pa.array(_STRINGS.decode(_array_where(text, is_string)), pa.string())
+            others = pc.if_else(is_string, strings, others)
+        if kinds <= {'"'}:
+            yield self._plain(others)
+        elif kinds <= {"t", "f"}:
+            yield self._plain(others.cast(pa.bool_()))
+        elif kinds <= set("-0123456789"):
+            yield self._numbers(others)
+        else:
+            yield typed_field(self._id, "jsonb" if kinds == {"["} else "text"), others
+        if "{" in seen:
+            columns = self._objects.read(_array_where(text, is_object))
+            yield from (column for column in columns if column[0].name != self._id)
+
+    @cached_property
+    def _objects(self) -> "Shape":
+        """Reads the objects among values of several kinds."""
+        return Shape(self._keep_whole, self._path)
+
+    def _numbers(self, text: pa.Array) -> Column:
+        try:
+            return self._plain(text.cast(pa.int64())) if _is_whole(text) else (typed_field(self._id, "numeric"), text)
+        except pa.ArrowInvalid:
+            return typed_field(self._id, "numeric"), text
+
+    def _plain(self, values: pa.Array) -> Column:
+        values = pa.nulls(len(values)) if values.null_count == len(values) else values
+        return pa.field(self._id, values.type), values
+
+
+def _split(data: bytes) -> pa.Array:
+    """JSON text holds no bare NUL, so NUL can part the values."""
+    return pc.split_pattern(pa.array([data], pa.binary()), b"\0").values.cast(pa.string())
+
+
+def _only(text: pa.Array, wanted: pa.Array) -> pa.Array:
+    return pc.if_else(wanted, text, pa.scalar(None, pa.string()))
+
+
+def _array_where(text: pa.Array, wanted: pa.Array) -> bytes:
+    return json_array([joined(_only(text, wanted).fill_null("null"), ",").to_pybytes()])
+
+
+def _is_whole(numbers: pa.Array) -> bool:
+    # A cast that fails is slow, since it builds a message for every value.
+    return not pc.any(pc.match_substring(numbers, ".")).as_py()

@@ -1,0 +1,146 @@
+"""What the warehouse knows of a table: PostgreSQL's catalog, and the writer's own notes in `_flows.tables`.
+
+Reading it takes no lock on the table.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import psycopg
+from psycopg import sql
+from psycopg.types.json import Jsonb
+
+from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.records.types import short_name
+from airflow_provider_flows.warehouse.connection import Connection, one
+from airflow_provider_flows.warehouse.tables import TableName
+
+
+@dataclass(frozen=True)
+class StoredColumn:
+    type: str
+    required: bool
+    generated: bool
+
+
+@dataclass(frozen=True)
+class Notes:
+    """A row of `_flows.tables`."""
+
+    names: Mapping[str, str] = field(default_factory=dict)
+    types: Mapping[str, str | None] = field(default_factory=dict)
+    filled: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class StoredTable:
+    oid: int
+    columns: Mapping[str, StoredColumn]
+    notes: Notes
+    primary_key: tuple[str, ...]
+    unique_keys: tuple[tuple[str, ...], ...]
+    has_unique_index: bool
+    referenced_by: tuple[str, ...]
+
+    def is_fixed(self, column: str) -> bool:
+        """Whether its type was pinned, made by hand or changed by hand, so that it must never widen."""
+        types = self.notes.types
+        return column not in types or (types[column] or "text") != self.columns[column].type
+
+
+_TABLE = """
+SELECT c.oid, c.relkind, t.names, t.types, t.filled,
+  (SELECT json_agg(json_build_array(attname, format_type(atttypid, atttypmod), attnotnull, attgenerated <> '')
+                   ORDER BY attnum)
+   FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+  (SELECT json_agg(json_build_array(indisprimary, indisunique AND indpred IS NULL AND indexprs IS NULL, ARRAY(
+     SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (indkey[0:indnkeyatts - 1]))))
+   FROM pg_index WHERE indrelid = c.oid AND (indisunique OR indisexclusion)),
+  ARRAY(SELECT conrelid::regclass::text FROM pg_constraint WHERE confrelid = c.oid AND conrelid <> c.oid)
+FROM pg_class c
+JOIN pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN _flows.tables t ON t.table_name = %s AND t.relation = c.oid
+WHERE n.nspname = %s AND c.relname = %s
+"""
+
+
+def read_table(connection: Connection, table: TableName) -> StoredTable | None:
+    row = connection.execute(_TABLE, [str(table), table.schema, table.name]).fetchone()
+    if row is None:
+        return None
+    oid, kind, names, types, filled, columns, indexes, referenced_by = row
+    if kind not in "rp":
+        raise ConfigError(f"{table} exists and is not a table (it may be a view). Write to another name, or drop it.")
+    return StoredTable(
+        oid=oid,
+        columns={name: StoredColumn(short_name(type_), *flags) for name, type_, *flags in columns or ()},
+        notes=Notes() if names is None else Notes(names, types, tuple(filled)),
+        primary_key=next((tuple(key) for primary, _, key in indexes or () if primary), ()),
+        unique_keys=tuple(tuple(key) for _, plain, key in indexes or () if plain),
+        has_unique_index=bool(indexes),
+        referenced_by=tuple(referenced_by),
+    )
+
+
+def save_notes(connection: Connection, table: TableName, notes: Notes, parent: tuple[TableName, str] | None) -> None:
+    connection.execute(
+        """INSERT INTO _flows.tables (table_name, relation, parent, parent_column, names, types, filled)
+           VALUES (%s, %s::regclass, %s, %s, %s, %s, %s)
+           ON CONFLICT (table_name) DO UPDATE SET (relation, parent, parent_column, names, types, filled) = (
+             excluded.relation, excluded.parent, excluded.parent_column,
+             excluded.names, excluded.types, excluded.filled)
+        """,
+        [
+            str(table),
+            table.identifier.as_string(connection),
+            *((str(parent[0]), parent[1]) if parent else (None, None)),
+            Jsonb(notes.names),
+            Jsonb(notes.types),
+            list(notes.filled),
+        ],
+    )
+
+
+def child_tables(connection: Connection, table: TableName) -> dict[str, TableName]:
+    """The child tables that earlier loads made, by the column whose arrays they hold."""
+    query = """SELECT parent_column, table_name FROM _flows.tables
+               JOIN pg_class c ON c.oid = relation
+               JOIN pg_namespace n ON n.oid = c.relnamespace AND table_name = n.nspname || '.' || c.relname
+               WHERE parent = %s ORDER BY 1"""
+    return {column: TableName.parse(name) for column, name in connection.execute(query, [str(table)])}
+
+
+def describe(connection: Connection, query: sql.Composable) -> list[tuple[str, str]]:
+    """The name and type of each column of a query, which is not run."""
+    result: Any = connection.execute(sql.SQL("SELECT * FROM ({}) AS _flows_query LIMIT 0").format(query)).pgresult
+    columns = range(result.nfields)
+    types = one(
+        connection,
+        "SELECT ARRAY(SELECT format_type(type, modifier) FROM unnest(%s::oid[], %s::int[]) AS _(type, modifier))",
+        [[result.ftype(column) for column in columns], [result.fmod(column) for column in columns]],
+    )
+    return [(result.fname(column).decode(), short_name(types[column])) for column in columns]
+
+
+def resolve_types(connection: Connection, types: Mapping[str, str]) -> dict[str, str]:
+    """The user's spellings of types as the catalog spells them. Call it outside a transaction."""
+    spellings = list(set(types.values()))
+    for spelling in spellings:
+        if not _is_type(connection, spelling):
+            raise ConfigError(f"types= has {spelling!r}, which is not a PostgreSQL type. Use one such as 'text'.")
+    resolved = dict(zip(spellings, _describe_types(connection, spellings), strict=True)) if types else {}
+    return {column: resolved[spelling] for column, spelling in types.items()}
+
+
+def _is_type(connection: Connection, spelling: str) -> bool:
+    try:
+        return bool(one(connection, "SELECT to_regtype(%s) IS NOT NULL", [spelling]))
+    except (psycopg.ProgrammingError, psycopg.DataError):
+        return False
+
+
+def _describe_types(connection: Connection, spellings: Iterable[str]) -> list[str]:
+    # Only text that PostgreSQL has parsed as a type name, and as nothing more, gets here.
+    nulls = sql.SQL(", ").join(sql.SQL("CAST(NULL AS {}\n)").format(sql.SQL(spelling)) for spelling in spellings)
+    return [type_ for _, type_ in describe(connection, sql.SQL("SELECT {}").format(nulls))]

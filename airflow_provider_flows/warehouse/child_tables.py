@@ -1,0 +1,126 @@
+"""Child tables: the arrays of a table's rows, as rows of their own that follow their parent in every write mode.
+
+A parent row has a `_row_id`, and its children have that as `_parent_row_id`. New rows always get new ids, so once
+the parent is written, whatever it no longer holds is an orphan.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from psycopg import sql
+
+from airflow_provider_flows.records.names import PARENT_ROW_ID, ROW_ID, Path, natural_name, shorten
+from airflow_provider_flows.records.types import JSONS
+from airflow_provider_flows.warehouse.catalog import child_tables, read_table
+from airflow_provider_flows.warehouse.connection import Connection, run
+from airflow_provider_flows.warehouse.options import WriteOptions
+from airflow_provider_flows.warehouse.planning import Field, Planner
+from airflow_provider_flows.warehouse.tables import TableName
+
+log = logging.getLogger(__name__)
+
+
+def listed_children(options: WriteOptions) -> list[str]:
+    """`children` by stored name. A dotted path of source keys is understood too."""
+    paths = () if isinstance(options.children, bool) else options.children
+    return [natural_name(tuple(path.split(".")), options.names) for path in paths]
+
+
+def keeping_whole(planner: Planner) -> Callable[[Path], bool]:
+    """Which fields stay JSON instead of being flattened: those bound for a jsonb column or a child table."""
+    stored, options = planner.stored, planner.options
+    fixed = {name: column.type for name, column in stored.columns.items() if stored.is_fixed(name)} if stored else {}
+    names = {name for name, type_ in {**fixed, **options.types}.items() if type_ in JSONS}
+    names.update(listed_children(options))
+    return lambda path: natural_name(path, options.names) in names
+
+
+class Family:
+    """One table's side of the link to its child tables."""
+
+    def __init__(self, connection: Connection, planner: Planner) -> None:
+        self._connection = connection
+        self._table = planner.table
+        self._options = planner.options
+        self._stored = planner.stored
+        self._known = child_tables(connection, planner.table)
+
+    def arrays(self, fields: Sequence[Field]) -> list[Field]:
+        """The fields that become child tables."""
+        wanted = listed_children(self._options)
+        if self._options.children is True:
+            found = [each for each in fields if each.type == "jsonb" and each.name not in self._options.types]
+            return found + [each for each in fields if each.type is None and each.name in self._known]
+        found = [
+            each
+            for each in fields
+            if each.name in wanted or ((each.type == "jsonb" or each.name in self._known) and _below(each.name, wanted))
+        ]
+        for name in wanted:
+            if fields and not any(
+                name == each or _below(each, [name]) for each in (*self._known, *(f.name for f in found))
+            ):
+                arrays = ", ".join(each.name for each in fields if each.type == "jsonb") or "none"
+                log.warning(
+                    "children= names %r, which no row of %s has. Its arrays are: %s.", name, self._table, arrays
+                )
+        return found
+
+    def own_options(self, arrays: Iterable[Field]) -> WriteOptions:
+        """Without the types that are meant for columns of child tables."""
+        children = [*self._known, *listed_children(self._options), *(each.name for each in arrays)]
+        types = {
+            name: type_ for name, type_ in self._options.types.items() if not any(_below(c, [name]) for c in children)
+        }
+        return replace(self._options, types=types)
+
+    def child(self, column: str) -> Planner:
+        """Orphans are deleted apart, so a child table is only ever added to."""
+        table = self._known.get(column) or TableName(self._table.schema, shorten(f"{self._table.name}__{column}"))
+        prefix = f"{column}__"
+        options = WriteOptions(
+            write_mode="append",
+            names=self._options.names,
+            new_columns=self._options.new_columns,
+            types={
+                name.removeprefix(prefix): type_
+                for name, type_ in self._options.types.items()
+                if name.startswith(prefix)
+            },
+            children=self._options.children is True or tuple(_below(column, listed_children(self._options))),
+        )
+        return Planner(table, read_table(self._connection, table), options)
+
+    def first_row_id(self) -> int:
+        """Above every id that the table or a child table holds."""
+        holders = [(table, PARENT_ROW_ID) for table in self._known.values()]
+        holders += [(self._table, ROW_ID)] if self._stored and ROW_ID in self._stored.columns else []
+        template = "SELECT coalesce(max({column}), 0) FROM {table}"
+        highest = (
+            run(self._connection, template, column=sql.Identifier(column), table=table.identifier).fetchall()[0][0]
+            for table, column in holders
+        )
+        return int(max(highest, default=0)) + 1
+
+
+def clear_children(connection: Connection, table: TableName) -> None:
+    for child in child_tables(connection, table).values():
+        run(connection, "DELETE FROM {child}", child=child.identifier)
+        clear_children(connection, child)
+
+
+def delete_orphans(connection: Connection, table: TableName) -> None:
+    for child in child_tables(connection, table).values():
+        run(
+            connection,
+            "DELETE FROM {child} c WHERE NOT EXISTS (SELECT FROM {parent} p WHERE p._row_id = c._parent_row_id)",
+            child=child.identifier,
+            parent=table.identifier,
+        )
+        delete_orphans(connection, child)
+
+
+def _below(column: str, names: Iterable[str]) -> list[str]:
+    """Those of the names that lie inside that column's arrays, as its child table knows them."""
+    return [name.removeprefix(f"{column}__") for name in names if name.startswith(f"{column}__")]

@@ -1,0 +1,95 @@
+"""The user's SQL, with its parameters put in as literals and never as code."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from psycopg import sql
+from psycopg.types.json import Jsonb
+
+from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.warehouse.connection import Connection
+
+_PLACEHOLDER = re.compile(r"%%|%\((\w+)\)s")
+_NOT_CODE = re.compile(
+    r"""(?P<comment>--[^\n\r]*|/\*)
+      | (?<![\w$])[eE]'(?:[^'\\]|\\.|'')*' | '[^']*' | "[^"]*"
+      | (?<![\w$])(?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag)""",
+    re.VERBOSE | re.DOTALL,
+)
+_ENDS_TRANSACTION = re.compile(
+    r"(?:^|;)\s*(commit|abort|rollback(?!\s+(?:work\s+|transaction\s+)?to\b))\b", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Query:
+    """`%(name)s` stands for a parameter. Beside parameters `%%` is a percent sign, and so is a lone one."""
+
+    text: str
+    parameters: Mapping[str, Any] | None = None
+
+    def bound(self, connection: Connection) -> sql.SQL:
+        """One statement, ready to stand in brackets inside another. Execute the result without parameters."""
+        code = self._code()
+        end = len(code.rstrip("; \t\r\n"))
+        if ";" in code[:end] or not end:
+            raise ConfigError(
+                "sql must be one SELECT here. To run several statements, use TransformSqlOperator without table=."
+            )
+        return sql.SQL(Query(self.text[:end], self.parameters)._with_literals(connection) + "\n")
+
+    def script(self, connection: Connection) -> sql.SQL:
+        """Any number of statements, for a transaction that the caller owns."""
+        code = self._code()
+        ending = _ENDS_TRANSACTION.search(code)
+        if ending and (ending[1].lower() != "commit" or code[ending.end() :].strip("; \t\r\n")):
+            raise ConfigError(
+                f"The script runs in one transaction, which its {ending[1].upper()} would end. Remove that."
+            )
+        return sql.SQL(self._with_literals(connection))
+
+    def _pieces(self) -> Iterator[tuple[str, str]]:
+        """The text, cut into `code`, `comment` and `quoted`."""
+        start = 0
+        while found := _NOT_CODE.search(self.text, start):
+            end = _comment_end(self.text, found.start()) if found[0] == "/*" else found.end()
+            yield "code", self.text[start : found.start()]
+            yield "comment" if found["comment"] else "quoted", self.text[found.start() : end]
+            start = end
+        yield "code", self.text[start:]
+
+    def _code(self) -> str:
+        """As long as the text, with comments blanked and quoted text masked."""
+        masks = {"comment": " ", "quoted": "'"}
+        return "".join(masks[kind] * len(piece) if kind in masks else piece for kind, piece in self._pieces())
+
+    def _with_literals(self, connection: Connection) -> str:
+        def literal(found: re.Match[str], kind: str) -> str:
+            name = found[1]
+            if name is None:
+                return "%" if self.parameters else found[0]
+            if kind == "comment" or (kind == "quoted" and name not in (self.parameters or {})):
+                return found[0]
+            if kind == "quoted":
+                raise ConfigError(
+                    f"{found[0]} stands inside quotes, where a value could become code. Take it out of them."
+                )
+            if name not in (self.parameters or {}):
+                raise ConfigError(f"The SQL uses {found[0]}, and parameters= has no {name!r}. Add it.")
+            value = (self.parameters or {})[name]
+            return sql.Literal(
+                Jsonb(value) if isinstance(value, dict) else list(value) if isinstance(value, tuple) else value
+            ).as_string(connection)
+
+        return "".join(_PLACEHOLDER.sub(lambda found: literal(found, kind), piece) for kind, piece in self._pieces())  # noqa: B023
+
+
+def _comment_end(text: str, start: int) -> int:
+    depth = 0
+    for mark in re.finditer(r"/\*|\*/", text[start:]):
+        depth += 1 if mark[0] == "/*" else -1
+        if not depth:
+            return start + mark.end()
+    return len(text)

@@ -1,0 +1,108 @@
+"""One load's transaction, from the table's lock to the commit. Every way of writing a table goes through it."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from airflow_provider_flows.reporting import Stages
+from airflow_provider_flows.warehouse.catalog import read_table, resolve_types, save_notes
+from airflow_provider_flows.warehouse.connection import Connection, begin, lock, one
+from airflow_provider_flows.warehouse.incoming import Incoming
+from airflow_provider_flows.warehouse.loads import Outcome, Overlap, check_history, record_load
+from airflow_provider_flows.warehouse.modes import TableWrite, Written
+from airflow_provider_flows.warehouse.options import Load
+from airflow_provider_flows.warehouse.planning import LOAD_ID, VALID_FROM, VALID_TO, Column, Planner
+from airflow_provider_flows.warehouse.state import ensure_schema, ensure_state
+from airflow_provider_flows.warehouse.tables import TableName
+
+log = logging.getLogger(__name__)
+
+
+class LoadTransaction:
+    """Make it before reading the source: of two overlapping loads, the one that was made later has the newer data."""
+
+    def __init__(self, connection: Connection, load: Load, request: str | None = None) -> None:
+        ensure_state(connection)
+        with connection.transaction():
+            ensure_schema(connection, load.table.schema)
+        self.connection = connection
+        self.load = load
+        self.options = replace(load.options, types=resolve_types(connection, load.options.types))
+        self.stages = Stages()
+        self.outcome = Outcome(str(load.table), load.id, seconds=self.stages.seconds)
+        self._request = request
+        self._overlap = Overlap()
+        self._started_at = self._now()
+
+    def planner(self) -> Planner:
+        """For the table as it is now. Before `lock`, that is only a forecast."""
+        constants = {
+            "append": [Column(LOAD_ID, "uuid", constant=self.load.id, indexed=True)],
+            "history": [
+                Column(VALID_FROM, "timestamptz", constant=self._started_at.isoformat()),
+                Column(VALID_TO, "timestamptz"),
+            ],
+        }.get(self.options.write_mode, [])
+        return Planner(self.load.table, read_table(self.connection, self.load.table), self.options, constants)
+
+    def lock(self, *, for_users_sql: bool = False) -> Planner | None:
+        """Wait for other loads of the table. None means that one of them has made this one out of date.
+
+        The user's SQL keeps the session's own time zone, and reads its rows only now.
+        """
+        begin(self.connection, portable=not for_users_sql)
+        lock(self.connection, f"table {self.load.table}")
+        if for_users_sql:
+            self._started_at = self._now()
+        planner = self.planner()
+        if planner.stored:
+            self._overlap = check_history(self.connection, self.load, self._started_at, self._request)
+        if self._overlap.superseded:
+            self.outcome.superseded = True
+            log.warning(
+                "A run that began reading later has already written %s, so this one writes nothing.", planner.table
+            )
+            return None
+        return planner
+
+    def write(
+        self,
+        planner: Planner,
+        incoming: Incoming,
+        names: Mapping[str, str],
+        parent: tuple[TableName, str] | None = None,
+    ) -> Written:
+        """Write the load's table, or with `parent` one of its child tables."""
+        table = planner.table
+        plan = planner.plan(incoming.fields, names, empty=incoming.known_empty)
+        for remark in plan.remarks:
+            log.warning("%s", remark)
+        written = TableWrite(
+            self.connection, table, planner.stored, plan, planner.options, incoming, self._overlap.newer_versions
+        ).perform()
+        if planner.stored is None or plan.notes != planner.notes:
+            save_notes(self.connection, table, plan.notes, parent)
+        changes = plan.changes if planner.stored else [f"created with {len(plan.columns)} columns"]
+        for change in changes:
+            log.info("%s: %s", table, change)
+        self.outcome.schema_changes += [f"{table}: {change}" if parent else change for change in changes]
+        self.outcome.rejected += incoming.rejected
+        self.outcome.nul_characters += incoming.nul_characters
+        return written
+
+    def commit(self, written: Written) -> Outcome:
+        self.outcome.rows_written = written.written
+        if self.options.checks:
+            with self.stages("check"):
+                for check in self.options.checks:
+                    check.verify(self.connection, self.load.table)
+        if self.load.before_commit:
+            self.load.before_commit(self.connection, written.relation if written.incoming else None)
+        record_load(self.connection, self.load, self.outcome, self._started_at, self._request, written.row_version)
+        self.connection.commit()
+        return self.outcome
+
+    def _now(self) -> datetime:
+        # As a number, since psycopg cannot read a timestamp in every DateStyle.
+        return datetime.fromtimestamp(float(one(self.connection, "SELECT extract(epoch FROM clock_timestamp())")), UTC)

@@ -1,0 +1,195 @@
+"""The one writer: a source's rows, or a query's, into a table, whole or not at all."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+
+import psycopg
+import pyarrow as pa
+from psycopg import sql
+
+from airflow_provider_flows.records.children import elements
+from airflow_provider_flows.records.flatten import flatten
+from airflow_provider_flows.records.names import INDEX, PARENT_ROW_ID, ROW_ID
+from airflow_provider_flows.records.rejects import Rejects
+from airflow_provider_flows.records.source import BadRow, Source
+from airflow_provider_flows.records.spool import Spool
+from airflow_provider_flows.records.stepping import named_batches, run_steps
+from airflow_provider_flows.records.steps import Step
+from airflow_provider_flows.reporting import Progress
+from airflow_provider_flows.warehouse.catalog import describe
+from airflow_provider_flows.warehouse.child_tables import Family, clear_children, delete_orphans, keeping_whole
+from airflow_provider_flows.warehouse.connection import Connection, Warehouse
+from airflow_provider_flows.warehouse.head_start import HeadStart, Prefilled
+from airflow_provider_flows.warehouse.loads import Outcome
+from airflow_provider_flows.warehouse.modes import Written
+from airflow_provider_flows.warehouse.options import Load
+from airflow_provider_flows.warehouse.planning import Column, Planner, ordered
+from airflow_provider_flows.warehouse.query_rows import QueryRows, field_ids
+from airflow_provider_flows.warehouse.spooled_rows import SpooledRows, fields_of, name_fields
+from airflow_provider_flows.warehouse.tables import TableName
+from airflow_provider_flows.warehouse.transactions import LoadTransaction
+
+
+def write_source(warehouse: Warehouse, source: Source, load: Load) -> Outcome:
+    """Read the whole source first, holding no lock on the table, and then write it in one transaction."""
+    with ExitStack() as resources:
+        transaction = LoadTransaction(resources.enter_context(warehouse.connect()), load, source.request)
+        writer = _SourceWriter(transaction, source, resources)
+        with transaction.stages("read"):
+            writer.read()
+        if not _is_alive(transaction.connection):
+            writer.go_on_with(resources.enter_context(warehouse.connect()))
+        with transaction.stages("write"):
+            written = writer.write()
+        return transaction.commit(written) if written else transaction.outcome
+
+
+def write_query(warehouse: Warehouse, load: Load, query: Callable[[Connection], sql.Composable]) -> Outcome:
+    """`query` is called inside the transaction, and gives a SELECT on the warehouse itself."""
+    with warehouse.connect() as connection:
+        transaction = LoadTransaction(connection, load)
+        with transaction.stages("write"):
+            planner = transaction.lock(for_users_sql=True)
+            assert planner, "a load that starts reading under the lock is the latest"
+            select = query(connection)
+            described = describe(connection, select)
+            names = planner.names(field_ids(described), loose=True)
+            rejects = Rejects(load.options.max_bad_rows, lambda row: f"row {row + 1:,} of the query")
+            rows = QueryRows(connection, select, described, names, rejects)
+            written = transaction.write(planner, rows, names)
+            transaction.outcome.rows_read = written.incoming + len(rows.rejected)
+            delete_orphans(connection, load.table)
+        return transaction.commit(written)
+
+
+class _SourceWriter:
+    def __init__(self, transaction: LoadTransaction, source: Source, resources: ExitStack) -> None:
+        self._transaction = transaction
+        self._options = transaction.options
+        self._source = source
+        self._resources = resources
+        self._rejects = Rejects(self._options.max_bad_rows, source.locate)
+        self._spool = resources.enter_context(Spool())
+        self._prefilled: Prefilled | None = None
+
+    def read(self) -> None:
+        forecast = self._transaction.planner()
+        batches = self._good_batches(flatten(self._source.batches, keeping_whole(forecast)))
+        try:
+            if self._options.steps:
+                self._spool.extend(batches)
+            else:
+                self._fill(self._spool, batches, forecast, lambda: self._names(forecast))
+        finally:
+            getattr(self._source.batches, "close", lambda: None)()
+        self._transaction.outcome.rows_read = self._spool.rows + len(self._rejects.rows)
+
+    def go_on_with(self, connection: Connection) -> None:
+        self._transaction.connection, self._prefilled = connection, None
+
+    def write(self) -> Written | None:
+        connection, table = self._transaction.connection, self._transaction.load.table
+        planner = self._transaction.lock()
+        if planner is None:
+            return None
+        spool, names = self._spool, self._names(planner)
+        columns = names
+        if self._options.steps and names:
+            spool, names = self._after_steps(planner)
+            columns = {name: name for name in spool.profiles}
+        replacing = self._options.write_mode == "replace"
+        if replacing or planner.stored is None:
+            clear_children(connection, table)
+        written = self._write_family(planner, spool, columns, names, first_row_id=1 if replacing else None)
+        if not (replacing and written.written == spool.rows):
+            delete_orphans(connection, table)
+        self._transaction.outcome.rejected[:0] = self._rejects.rows
+        return written
+
+    def _good_batches(self, batches: Iterable[pa.Table | BadRow]) -> Iterator[pa.Table]:
+        progress = Progress("Read")
+        for batch in batches:
+            if isinstance(batch, BadRow):
+                self._rejects.add(batch)
+            else:
+                if not self._source.reports_progress:
+                    progress.advance(batch.num_rows)
+                yield batch
+
+    def _names(self, planner: Planner) -> dict[str, str]:
+        return name_fields(self._spool, planner, loose=self._source.loose_names)
+
+    def _after_steps(self, planner: Planner) -> tuple[Spool, dict[str, str]]:
+        if self._spool.rows and not self._source.loose_names:
+            # A field that records may lack is still there for the steps that read it.
+            read = {name for step in self._options.steps if isinstance(step, Step) for name in step.reads}
+            for field, name in planner.notes.names.items():
+                if name in read:
+                    self._spool.profile(field)
+        names = self._names(planner)
+        result = self._resources.enter_context(Spool())
+        batches = run_steps(named_batches(self._spool, names), self._options.steps, self._rejects, planner.is_text)
+        self._fill(result, batches, planner, lambda: {name: name for name in result.profiles})
+        return result, names
+
+    def _fill(
+        self, spool: Spool, batches: Iterable[pa.Table], planner: Planner, columns: Callable[[], Mapping[str, str]]
+    ) -> None:
+        if self._options.children:
+            spool.extend(batches)
+            return
+
+        def guess() -> Sequence[Column]:
+            planned = planner.plan(fields_of(spool, columns()), {}).columns
+            return ordered(planned) if planner.stored else planned
+
+        schema = "pg_temp" if planner.stored else planner.table.schema
+        with closing(HeadStart(self._transaction.connection, spool, schema, guess)) as head_start:
+            for batch in batches:
+                head_start.offer(spool.add(batch))
+            self._prefilled = head_start.finish()
+
+    def _write_family(
+        self,
+        planner: Planner,
+        spool: Spool,
+        columns: Mapping[str, str],
+        names: Mapping[str, str],
+        first_row_id: int | None = None,
+        parent: tuple[TableName, str] | None = None,
+    ) -> Written:
+        """Write a table, and then the child table of each of its arrays."""
+        connection = self._transaction.connection
+        fields, arrays = fields_of(spool, columns), []
+        if planner.options.children:
+            family = Family(connection, planner)
+            arrays = family.arrays(fields)
+            planner.options = family.own_options(arrays)
+            spool.number_rows(first_row_id or family.first_row_id())
+            # History keeps the arrays on the parent too, so that a change in one makes a new version.
+            fields = [each for each in fields if each not in arrays or planner.options.write_mode == "history"]
+            fields = [each for each in fields if each.name != ROW_ID] + fields_of(spool, {ROW_ID: ROW_ID})
+        # Leaving out a child row would make its parent wrong, so none may be set aside.
+        rejects = Rejects(0, lambda row: f"element {row + 1:,} of {planner.table}") if parent else self._rejects
+        rows = SpooledRows(connection, spool, fields, rejects, None if parent else self._prefilled)
+        written = self._transaction.write(planner, rows, names, parent)
+        rows.drop_unused()
+        for array in arrays:
+            child = family.child(array.name)
+            with Spool() as child_spool:
+                child_spool.extend(flatten(elements(spool, array.origin), keeping_whole(child)))
+                for link in (PARENT_ROW_ID, INDEX):
+                    child_spool.profile(link).observe(pa.field(link, pa.int64()), pa.arange(0, 0))
+                child_names = name_fields(child_spool, child)
+                self._write_family(child, child_spool, child_names, child_names, parent=(planner.table, array.name))
+                self._transaction.outcome.children[str(child.table)] = child_spool.rows
+        return written
+
+
+def _is_alive(connection: Connection) -> bool:
+    """A long read can outlast an idle connection."""
+    try:
+        connection.execute("")
+    except psycopg.OperationalError:
+        return False
+    return True

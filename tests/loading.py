@@ -1,0 +1,39 @@
+"""Loads rows that a test holds in memory, through the same operator base as every real source."""
+
+import json
+
+import msgspec
+import pyarrow as pa
+
+from airflow_provider_flows.operators.writing import ExtractOperator
+from airflow_provider_flows.records.names import field_id
+from airflow_provider_flows.records.source import Records, Source, cell_field
+
+
+class ExtractGivenOperator(ExtractOperator):
+    def __init__(self, *, given, **kwargs):
+        super().__init__(**kwargs)
+        self.given = given
+
+    def source(self, context):
+        return self.given
+
+
+def page(records):
+    """A page from JSON text, or from a list."""
+    text = records if isinstance(records, str) else json.dumps(records)
+    return Records(msgspec.json.decode(text, type=list[msgspec.Raw]))
+
+
+def cells(decimal_comma="unlikely", **columns):
+    """A batch as a file gives it."""
+    schema = pa.schema(cell_field(field_id(name), decimal_comma) for name in columns)
+    return pa.table(list(columns.values()), schema=schema)
+
+
+def load_source(source, context=None, table="raw.t", **options):
+    return ExtractGivenOperator(task_id="load", given=source, table=table, **options).execute(context or {})
+
+
+def load(*pages, **options):
+    return load_source(Source([each if isinstance(each, pa.Table) else page(each) for each in pages]), **options)

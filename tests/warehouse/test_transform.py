@@ -1,0 +1,151 @@
+from decimal import Decimal
+
+import pytest
+from airflow.sdk import DAG
+from airflow.sdk.exceptions import AirflowFailException
+
+from airflow_provider_flows import TransformSqlOperator
+from airflow_provider_flows.errors import ConfigError
+
+
+def transform(sql, table="mart.t", context=None, **options):
+    return TransformSqlOperator(task_id="transform", sql=sql, table=table, **options).execute(context or {})
+
+
+def test_the_result_keeps_its_types(db):
+    summary = transform("""SELECT 1 AS "OrderID", 1.5::numeric(5,2) AS price, ARRAY['a'] AS tags; -- done""")
+    assert db.types("mart.t") == {"order_id": "integer", "price": "numeric(5,2)", "tags": "text[]"}
+    assert (summary["table"], summary["rows_read"], summary["rows_written"]) == ("mart.t", 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("write_mode", "expected"),
+    [
+        ("replace", [(2, "new"), (3, "new")]),
+        ("append", [(2, "new"), (3, "new")]),
+        ("merge", [(1, "old"), (2, "new"), (3, "new")]),
+        ("history", [(1, "old"), (2, "new"), (2, "old"), (3, "new")]),
+    ],
+)
+def test_every_mode(db, write_mode, expected):
+    options = {"write_mode": write_mode, "key": "id", "context": {"run_id": "r"}}
+    transform("SELECT * FROM (VALUES (1, 'old'), (2, 'lost'), (2, 'old')) AS _(id, v)", **options)
+    transform("SELECT * FROM (VALUES (2, 'new'), (3, 'lost'), (3, 'new')) AS _(id, v)", **options)
+    assert db.rows("SELECT id, v FROM mart.t ORDER BY 1, 2") == expected
+
+
+@pytest.mark.parametrize("key", [None, "id"])
+def test_a_query_may_read_its_own_table(db, key):
+    transform("SELECT generate_series(1, 3) AS id", key=key)
+    transform("SELECT id + 1 AS id FROM mart.t", key=key)
+    assert db.column("SELECT id FROM mart.t ORDER BY 1") == [2, 3, 4]
+
+
+def test_a_replace_follows_the_types_of_a_changed_query(db):
+    transform("SELECT 'a' AS v, 1 AS n")
+    transform("SELECT 1.5 AS v, n::bigint FROM mart.t")
+    assert db.types("mart.t") == {"v": "numeric", "n": "bigint"}
+    assert db.rows("TABLE mart.t") == [(Decimal("1.5"), 1)]
+
+
+def test_an_empty_result_does_not_wipe_the_table(db):
+    transform("SELECT 1 AS id")
+    with pytest.raises(AirflowFailException, match="allow_empty"):
+        transform("SELECT 1 AS id WHERE false")
+    assert db.rows("TABLE mart.t") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("type_", "value"),
+    [
+        ("integer", "1.5"),
+        ("numeric(4,1)", "1.25"),
+        ("numeric(4,1)", "'1.25'::text"),
+        ("date", "timestamp '2026-01-02 03:00'"),
+        ("varchar(2)", "'abc'"),
+    ],
+)
+def test_a_hand_made_column_never_rounds_or_cuts(db, type_, value):
+    db.execute(f"CREATE SCHEMA mart; CREATE TABLE mart.t (v {type_})")
+    with pytest.raises(AirflowFailException, match=r"would lose|too long"):
+        transform(f"SELECT {value} AS v")
+
+
+def test_a_null_key_is_a_bad_row(db):
+    sql = "SELECT * FROM (VALUES (1), (NULL)) AS _(id)"
+    with pytest.raises(AirflowFailException, match="row 2 of the query, column 'id'"):
+        transform(sql, key="id")
+    summary = transform(sql, key="id", max_bad_rows=1)
+    assert (summary["rows_read"], summary["rows_written"], summary["rows_rejected"]) == (2, 1, 1)
+
+
+def test_parameters_stay_values(db):
+    text = "'; DROP TABLE x; -- %s %(n)s \\ {{ x }} $$"
+    transform(
+        "SELECT %(text)s AS text, 1-%(n)s AS n, '5%' AS a, '5%%' AS b, 2 = ANY(%(list)s) AS found /* %(text)s */",
+        parameters={"text": text, "n": -1, "list": [1, 2]},
+    )
+    assert db.rows("TABLE mart.t") == [(text, 2, "5%", "5%", True)]
+
+
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [
+        ("SELECT '%(v)s' AS v", "inside quotes"),
+        ("SELECT %(other)s AS v", "has no 'other'"),
+        ("SELECT 1 AS a; SELECT 2 AS a", "one SELECT"),
+        ("SELECT 1 AS a, 2 AS a", "more than one column named a"),
+        ("SELECT * FROM nowhere", "nowhere"),
+    ],
+)
+def test_bad_sql_fails_at_once(db, sql, message):
+    with pytest.raises(AirflowFailException, match=message):
+        transform(sql, parameters={"v": 1})
+
+
+def test_a_script_is_one_transaction(db):
+    script = "CREATE TABLE a (n int); INSERT INTO a VALUES (%(n)s), (2); SELECT 1 / %(n)s"
+    with pytest.raises(AirflowFailException, match="division by zero"):
+        transform(script, table=None, parameters={"n": 0})
+    with pytest.raises(AirflowFailException, match="COMMIT"):
+        transform("CREATE TABLE a (); COMMIT; SELECT 1 / 0", table=None)
+    assert db.tables() == []
+    assert transform(script, table=None, parameters={"n": 1})["rows_written"] == 2
+
+
+def test_the_sql_keeps_the_sessions_time_zone(db):
+    db.execute(
+        f"ALTER DATABASE {db.name} SET TimeZone = 'Asia/Tokyo'; ALTER DATABASE {db.name} SET DateStyle = 'German'"
+    )
+    transform("SELECT extract(hour FROM timestamptz '2026-01-02T00:00:00Z') AS hour", write_mode="history", key="hour")
+    assert db.value("SELECT hour FROM mart.t") == 9
+
+
+def test_a_sql_file_is_rendered_and_values_that_end_in_sql_are_not_opened(db, tmp_path):
+    (tmp_path / "q.sql").write_text("\ufeffSELECT %(file)s AS file {% if params.more %}, '{{ ds }}' AS day{% endif %}")
+    with DAG("d", template_searchpath=str(tmp_path)):
+        task = TransformSqlOperator(task_id="t", sql="q.sql", table="mart.t", parameters={"file": "{{ params.file }}"})
+    task.render_template_fields({"params": {"more": True, "file": "q.sql"}, "ds": "today"})
+    task.execute({})
+    assert db.rows("TABLE mart.t") == [("q.sql", "today")]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT {{ params.make }}",
+        "SELECT {{ dag_run.conf['make'] | upper }}",
+        "SELECT {{ dag_run['conf'].make }}",
+        "{% set a = params.make %}{% set b = a %}SELECT {{ b }}",
+        "SELECT {% for make in params.makes %}{{ make }}{% endfor %}",
+    ],
+)
+def test_jinja_that_prints_params_into_sql_is_refused(sql, tmp_path):
+    with pytest.raises(ConfigError, match=r"parameters=.*inputs="):
+        TransformSqlOperator(task_id="t", sql=sql, table="mart.t")
+    (tmp_path / "inner.sql").write_text(sql)
+    (tmp_path / "outer.sql").write_text("{% include 'inner.sql' %}")
+    with DAG("d", template_searchpath=str(tmp_path)):
+        task = TransformSqlOperator(task_id="t", sql="outer.sql", table="mart.t")
+    with pytest.raises(ConfigError, match="prints params"):
+        task.render_template_fields({"params": {"make": "x", "makes": ["x"]}})
