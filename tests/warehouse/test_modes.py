@@ -50,13 +50,15 @@ def test_widening_rebuilds_the_views_over_the_column(db):
     db.execute(
         """CREATE VIEW a WITH (security_barrier) AS SELECT kg, '100%' AS p FROM raw.t;
            CREATE VIEW b AS SELECT * FROM a;
-           GRANT SELECT ON a TO pg_monitor WITH GRANT OPTION; GRANT SELECT (kg) ON b TO PUBLIC;
+           GRANT SELECT ON a TO pg_monitor WITH GRANT OPTION;
+           GRANT SELECT (kg) ON b TO PUBLIC;
            COMMENT ON COLUMN a.kg IS 'it''s'; ALTER VIEW b OWNER TO pg_monitor;
            ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO pg_signal_backend"""
     )
     facts = """SELECT relname, relowner, reloptions, coalesce(relacl, acldefault('r', relowner))::text[],
                       attacl::text, col_description(oid, 1)
-               FROM pg_class JOIN pg_attribute ON attrelid = oid AND attnum = 1 WHERE relname IN ('a', 'b') ORDER BY 1"""
+               FROM pg_class JOIN pg_attribute ON attrelid = oid AND attnum = 1
+               WHERE relname IN ('a', 'b') ORDER BY 1"""
     before = db.rows(facts)
     load([{"kg": 1.5}])
     assert db.rows("TABLE b") == [(1.5, "100%")]
