@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from airflow_provider_flows.errors import FlowsError as FlowsError
     from airflow_provider_flows.hooks.powerbi import PowerBIHook as PowerBIHook
     from airflow_provider_flows.hooks.rest import RestApiHook as RestApiHook
+    from airflow_provider_flows.operators.assets import table_asset as table_asset
     from airflow_provider_flows.operators.powerbi_push import PushRowsOperator as PushRowsOperator
     from airflow_provider_flows.operators.rest import Endpoint as Endpoint
     from airflow_provider_flows.operators.rest import ExtractRestOperator as ExtractRestOperator
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from airflow_provider_flows.rest.paginators import SinglePage as SinglePage
 
 _MODULES = {
+    "table_asset": "operators.assets",
     "Hash": "records.steps",
     "TransformSqlOperator": "operators.transform",
     "RestApiHook": "hooks.rest",

@@ -66,5 +66,7 @@ def get_provider_info() -> dict[str, Any]:
                         ("timeout", "Timeout", "Seconds to wait for a reply. Default: 120"),
                     ]
                 },
-            },_REST_CONNECTION],
+            },
+            _REST_CONNECTION,
+        ],
     }

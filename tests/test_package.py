@@ -18,6 +18,7 @@ ROOT = Path(__file__).parent.parent
 
 # Users' DAGs import these, so a name may be added but never taken away.
 PUBLIC_NAMES = {
+    "table_asset",
     "Endpoint",
     "ExtractRestOperator",
     "FlowsError",

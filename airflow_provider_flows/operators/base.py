@@ -10,16 +10,22 @@ from airflow.sdk import BaseOperator
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_provider_flows.errors import FlowsError, PermanentError
+from airflow_provider_flows.operators.assets import DEFAULT_WAREHOUSE, table_asset
 from airflow_provider_flows.warehouse.runs import Run
 
 if TYPE_CHECKING:
     from airflow_provider_flows.warehouse.connection import Warehouse
 
 
+def is_final(value: object) -> bool:
+    """Whether a templated option is known while the DAG is parsed."""
+    return isinstance(value, str) and "{{" not in value and "{%" not in value
+
+
 class FlowsOperator(BaseOperator):
     """Subclasses implement `perform`. Their modules import nothing heavy, since every DAG parse pays for that."""
 
-    def __init__(self, *, postgres_conn_id: str = "postgres_default", **kwargs: Any) -> None:
+    def __init__(self, *, postgres_conn_id: str = DEFAULT_WAREHOUSE, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.postgres_conn_id = postgres_conn_id
         self._warehouses: dict[str, Warehouse] = {}
@@ -41,6 +47,11 @@ class FlowsOperator(BaseOperator):
             self._warehouses[conn_id] = warehouse_for(conn_id)
         return self._warehouses[conn_id]
 
+    def reads_tables(self, *tables: object) -> None:
+        """Make warehouse tables the task's inlets. Those that are templated are not known in time."""
+        assets = [table_asset(str(table), self.postgres_conn_id) for table in tables if is_final(table)]
+        self.inlets = [*self.inlets, *(asset for asset in dict.fromkeys(assets) if asset not in self.inlets)]
+
     def on_kill(self) -> None:
         for warehouse in list(self._warehouses.values()):
             warehouse.cancel()
@@ -56,13 +67,13 @@ class FlowsOperator(BaseOperator):
                 raise AirflowFailException(str(error)) from error
             raise
         finally:
-            self._warehouses = {}
+            self._warehouses.clear()
 
     def run_of(self, context: Mapping[str, Any]) -> Run:
         dag_run = context.get("dag_run")
         map_index = getattr(context.get("ti"), "map_index", None)
         return Run(
-            dag_id=self.dag_id if self.has_dag() else None,
+            dag_id=dag.dag_id if (dag := self.get_dag()) else None,
             task_id=self.task_id,
             run_id=context.get("run_id") or getattr(dag_run, "run_id", None),
             map_index=-1 if map_index is None else map_index,

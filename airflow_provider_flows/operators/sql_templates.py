@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -44,6 +44,11 @@ class GuardedSql(_Base):
             jinja_env = jinja_env or self.get_template_env()
             content = self._sql_source(content, jinja_env)
             refuse_printed_params(content, jinja_env)
+        if isinstance(content, Mapping) and content is getattr(self, "parameters", None):
+            from airflow_provider_flows.rest.templates import Renderer
+
+            # Airflow would turn None into the text 'None', and a list into its repr.
+            return Renderer(jinja_env or self.get_template_env(), context).value(content)
         return super().render_template(content, context, jinja_env, seen_oids)
 
     def _sql_source(self, sql: str, environment: jinja2.Environment) -> str:

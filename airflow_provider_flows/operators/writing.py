@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from airflow_provider_flows.errors import ConfigError
-from airflow_provider_flows.operators.base import FlowsOperator
+from airflow_provider_flows.operators.assets import table_asset
+from airflow_provider_flows.operators.base import FlowsOperator, is_final
 from airflow_provider_flows.warehouse.options import Check, Load, WriteOptions, as_names
 from airflow_provider_flows.warehouse.tables import TableName
 
@@ -16,10 +17,7 @@ if TYPE_CHECKING:
     from airflow_provider_flows.records.steps import Step
     from airflow_provider_flows.warehouse.loads import Outcome
 
-
-def is_final(value: object) -> bool:
-    """Whether a templated option can be checked while the DAG is parsed."""
-    return isinstance(value, str) and "{{" not in value and "{%" not in value
+_ON_EVENTS = ("rows_read", "rows_written", "rows_rejected", "schema_changes")
 
 
 class WritingOperator(FlowsOperator):
@@ -59,6 +57,8 @@ class WritingOperator(FlowsOperator):
         )
         if table is not None and is_final(table):
             TableName.parse(table)
+            if (asset := table_asset(table, self.postgres_conn_id)) not in self.outlets:
+                self.outlets = [*self.outlets, asset]
         if batch is not None and write_mode != "append":
             raise ConfigError("batch says which appended rows a rerun replaces, so it needs write_mode='append'.")
 
@@ -69,7 +69,11 @@ class WritingOperator(FlowsOperator):
     def report(self, outcome: Outcome, context: Mapping[str, Any]) -> dict[str, Any]:
         for line in outcome.lines():
             self.log.info("%s", line)
-        return outcome.summary()
+        summary = outcome.summary()
+        asset = table_asset(outcome.table, self.postgres_conn_id)
+        if "outlet_events" in context and asset in self.outlets:
+            context["outlet_events"][asset].extra = {name: summary[name] for name in _ON_EVENTS}
+        return summary
 
 
 class ExtractOperator(WritingOperator):

@@ -20,21 +20,21 @@ class Renderer:
         self._context = context
 
     def endpoint(self, endpoint: Endpoint) -> Endpoint:
-        values = {name: self._value(getattr(endpoint, name)) for name in TEMPLATED if name != "path"}
+        values = {name: self.value(getattr(endpoint, name)) for name in TEMPLATED if name != "path"}
         return endpoint.with_values({**values, "path": self.path(endpoint.path)})
 
     def path(self, path: Any) -> Any:
         if not is_template(path) or self._lone_expression(path):
-            return self._value(path)
+            return self.value(path)
         return fill_path(self._pieces(path, lambda value: path_value(value, "A template in the path")))
 
-    def _value(self, value: Any, name: object = None) -> Any:
+    def value(self, value: Any, name: object = None) -> Any:
         if hasattr(value, "iter_references"):
             return value.resolve(self._context)
         if isinstance(value, Mapping):
-            return {key: self._value(item, key) for key, item in value.items()}
+            return {key: self.value(item, key) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self._value(item, name) for item in value]
+            return [self.value(item, name) for item in value]
         if not is_template(value):
             return value
         if expression := self._lone_expression(value):
@@ -82,11 +82,11 @@ def _is_final(node: nodes.Node) -> bool:
 
 def _printed(value: Any) -> str:
     if value is None:
-        raise ConfigError("A template in the endpoint gave None inside a longer text. Give it a default with `or`.")
+        raise ConfigError("A template gave None inside a longer text. Give it a default with `or`.")
     return str(value)
 
 
 def _defined(value: Any) -> Any:
     if isinstance(value, Undefined):
-        raise ConfigError(f"A template in the endpoint cannot be rendered: {value._undefined_message}.")
+        raise ConfigError(f"A template cannot be rendered: {value._undefined_message}.")
     return value

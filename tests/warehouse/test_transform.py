@@ -1,10 +1,11 @@
 from decimal import Decimal
 
 import pytest
-from airflow.sdk import DAG
+from airflow.sdk import DAG, Asset
 from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.execution_time.context import OutletEventAccessors
 
-from airflow_provider_flows import TransformSqlOperator
+from airflow_provider_flows import TransformSqlOperator, table_asset
 from airflow_provider_flows.errors import ConfigError
 
 
@@ -149,3 +150,31 @@ def test_jinja_that_prints_params_into_sql_is_refused(sql, tmp_path):
         task = TransformSqlOperator(task_id="t", sql="outer.sql", table="mart.t")
     with pytest.raises(ConfigError, match="prints params"):
         task.render_template_fields({"params": {"make": "x", "makes": ["x"]}})
+
+
+def test_a_parameter_that_is_one_expression_keeps_its_type(db):
+    task = TransformSqlOperator(
+        task_id="t",
+        sql="SELECT %(none)s IS NULL AS absent, 2 = ANY(%(ids)s) AS found",
+        table="mart.t",
+        parameters={"none": "{{ params.none }}", "ids": "{{ params.ids }}"},
+    )
+    task.render_template_fields({"params": {"none": None, "ids": [1, 2]}})
+    task.execute({})
+    assert db.rows("TABLE mart.t") == [(True, True)]
+
+
+def test_the_table_is_an_asset_whose_events_have_the_counts(db):
+    task = TransformSqlOperator(task_id="t", sql="SELECT 1 AS id", table="mart.t")
+    events = OutletEventAccessors()
+    task.execute({"outlet_events": events})
+    assert task.outlets == [Asset("mart.t")] == [table_asset("mart.t")]
+    assert events[Asset("mart.t")].extra["rows_written"] == 1
+
+
+def test_a_copy_of_the_task_looks_its_connection_up_again(make_database):
+    task = TransformSqlOperator(task_id="t", sql="SELECT 1 AS id", table="mart.t")
+    for _ in range(2):
+        database = make_database("postgres_default")
+        task.prepare_for_execution().execute({})
+        assert database.tables() == ["mart.t"]
