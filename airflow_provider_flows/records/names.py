@@ -23,6 +23,7 @@ def field_id(*path: str) -> str:
     return json.dumps(path)
 
 
+@lru_cache(maxsize=8192)
 def path_of(column: str) -> Path | None:
     """The inverse of `field_id`; None for a column that the provider adds."""
     return tuple(json.loads(column)) if column.startswith("[") else None

@@ -37,6 +37,7 @@ class Notes:
 class StoredTable:
     oid: int
     columns: Mapping[str, StoredColumn]
+    loaded_before: bool
     notes: Notes
     primary_key: tuple[str, ...]
     unique_keys: tuple[tuple[str, ...], ...]
@@ -75,6 +76,7 @@ def read_table(connection: Connection, table: TableName) -> StoredTable | None:
     return StoredTable(
         oid=oid,
         columns={name: StoredColumn(short_name(type_), *flags) for name, type_, *flags in columns or ()},
+        loaded_before=names is not None,
         notes=Notes() if names is None else Notes(names, types, tuple(filled)),
         primary_key=next((tuple(key) for primary, _, key in indexes or () if primary), ()),
         unique_keys=tuple(tuple(key) for _, plain, key in indexes or () if plain),

@@ -23,6 +23,8 @@ _PORTABLE_SETTINGS = (
     "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = 'postgres';"
     "SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex'"
 )
+# Otherwise the statement of a killed worker runs to its end, and holds its locks. Not every platform has the setting.
+_NOTICE_A_DEAD_CLIENT = "SELECT set_config('client_connection_check_interval', '2s', true) WHERE version() ~ 'linux';"
 
 
 class Warehouse:
@@ -72,7 +74,8 @@ def transaction(connection: Connection) -> Iterator[None]:
 def begin(connection: Connection, *, portable: bool = True) -> None:
     """Start a transaction unless one is open. It rolls back when the connection closes without a commit."""
     if connection.info.transaction_status == TransactionStatus.IDLE:
-        connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED;" + (_PORTABLE_SETTINGS if portable else ""))
+        settings = _NOTICE_A_DEAD_CLIENT + (_PORTABLE_SETTINGS if portable else "")
+        connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED;" + settings)
 
 
 def lock(connection: Connection, name: str) -> None:

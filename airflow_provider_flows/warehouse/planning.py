@@ -79,6 +79,11 @@ class Planner:
         reserved = [*self.reserved, *([ROW_ID] if self.options.children else [])]
         return assign_names(fields, self.notes.names, self.options.names, reserved=reserved, loose=loose)
 
+    def names_of_query(self, fields: Sequence[str]) -> dict[str, str]:
+        """A query says what its columns are called, so the names of those that it has dropped are free again."""
+        stored = {origin: name for origin, name in self.notes.names.items() if origin in fields}
+        return assign_names(fields, stored, self.options.names, reserved=self.reserved)
+
     def is_text(self, column: str) -> bool:
         """Whether a column is stored as text whatever its values look like."""
         stored = self._columns.get(column)
@@ -102,7 +107,12 @@ class Planner:
                 "Keep fewer with a Select step, or keep an object whole by pinning it to jsonb with types=."
             )
         filled = dict.fromkeys([*self.notes.filled, *(column.name for column in plan.columns if column.origin)])
-        plan.notes = Notes({**self.notes.names, **names}, types, tuple(filled))
+        given = set(names.values())
+        earlier = {origin: name for origin, name in self.notes.names.items() if name not in given}
+        plan.notes = Notes({**earlier, **names}, types, tuple(filled))
+        written = {column.name for column in plan.columns}
+        if not empty and (absent := [name for name in filled if name in self._columns and name not in written]):
+            plan.remarks.append(f"The source sent no {', '.join(absent)} this time, so these rows have nulls there.")
         return plan
 
     def _completed(self, fields: Sequence[Field], plan: Plan, empty: bool) -> list[Field]:

@@ -56,7 +56,7 @@ class LoadTransaction:
         if for_users_sql:
             self._started_at = self._now()
         planner = self.planner()
-        if planner.stored:
+        if planner.stored and planner.stored.loaded_before:
             self._overlap = check_history(self.connection, self.load, self._started_at, self._request)
         if self._overlap.superseded:
             self.outcome.superseded = True
@@ -81,7 +81,7 @@ class LoadTransaction:
         written = TableWrite(
             self.connection, table, planner.stored, plan, planner.options, incoming, self._overlap.newer_versions
         ).perform()
-        if planner.stored is None or plan.notes != planner.notes:
+        if not (planner.stored and planner.stored.loaded_before) or plan.notes != planner.notes:
             save_notes(self.connection, table, plan.notes, parent)
         changes = plan.changes if planner.stored else [f"created with {len(plan.columns)} columns"]
         for change in changes:

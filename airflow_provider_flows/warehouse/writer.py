@@ -53,7 +53,7 @@ def write_query(warehouse: Warehouse, load: Load, query: Callable[[Connection], 
             assert planner, "a load that starts reading under the lock is the latest"
             select = query(connection)
             described = describe(connection, select)
-            names = planner.names(field_ids(described), loose=True)
+            names = planner.names_of_query(field_ids(described))
             rejects = Rejects(load.options.max_bad_rows, lambda row: f"row {row + 1:,} of the query")
             rows = QueryRows(connection, select, described, names, rejects)
             written = transaction.write(planner, rows, names)

@@ -68,3 +68,9 @@ def test_names_are_never_read_as_sql(db, write_mode):
         load([{name: value, "Id": 1}], table=f"R aw.{name}", names="keep", write_mode=write_mode, key=name)
     assert db.tables() == [f"R aw.{name}"]
     assert db.column("SELECT rows_written FROM _flows.loads") == [1, 1]
+
+
+def test_two_spellings_that_shared_a_column_part_when_they_come_together(db):
+    for headers in (["Order Date"], ["order date"], ["Order Date", "order date"]):
+        load_source(Source([cells(**{header: [header] for header in headers})], loose_names=True))
+    assert db.dicts("TABLE raw.t") == [{"order_date": "order date", "order_date_2": "Order Date"}]

@@ -178,3 +178,10 @@ def test_a_copy_of_the_task_looks_its_connection_up_again(make_database):
         database = make_database("postgres_default")
         task.prepare_for_execution().execute({})
         assert database.tables() == ["mart.t"]
+
+
+def test_a_renamed_column_gets_its_new_name_and_the_log_says_that_the_old_one_is_empty(db, caplog):
+    transform('SELECT 1 AS username, 2 AS "OrderID"')
+    transform("SELECT 3 AS user_name, 4 AS order_id")
+    assert db.dicts("TABLE mart.t") == [{"username": None, "order_id": 4, "user_name": 3}]
+    assert "sent no username" in caplog.text
