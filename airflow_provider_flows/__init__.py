@@ -11,23 +11,37 @@ if TYPE_CHECKING:
     from airflow_provider_flows.hooks.powerbi import PowerBIHook as PowerBIHook
     from airflow_provider_flows.hooks.rest import RestApiHook as RestApiHook
     from airflow_provider_flows.operators.assets import table_asset as table_asset
+    from airflow_provider_flows.operators.flatten import FlattenJsonOperator as FlattenJsonOperator
     from airflow_provider_flows.operators.powerbi_push import PushRowsOperator as PushRowsOperator
+    from airflow_provider_flows.operators.powerbi_refresh import RefreshDatasetOperator as RefreshDatasetOperator
     from airflow_provider_flows.operators.rest import Endpoint as Endpoint
     from airflow_provider_flows.operators.rest import ExtractRestOperator as ExtractRestOperator
     from airflow_provider_flows.operators.transform import TransformSqlOperator as TransformSqlOperator
     from airflow_provider_flows.records.steps import Hash as Hash
+    from airflow_provider_flows.rest.paginators import CursorPages as CursorPages
+    from airflow_provider_flows.rest.paginators import NextUrlPages as NextUrlPages
+    from airflow_provider_flows.rest.paginators import NumberedPages as NumberedPages
+    from airflow_provider_flows.rest.paginators import OffsetPages as OffsetPages
     from airflow_provider_flows.rest.paginators import SinglePage as SinglePage
+    from airflow_provider_flows.warehouse.incremental import Incremental as Incremental
 
 _MODULES = {
+    "FlattenJsonOperator": "operators.flatten",
     "table_asset": "operators.assets",
     "Hash": "records.steps",
     "TransformSqlOperator": "operators.transform",
     "RestApiHook": "hooks.rest",
     "Endpoint": "operators.rest",
     "ExtractRestOperator": "operators.rest",
+    "CursorPages": "rest.paginators",
+    "NextUrlPages": "rest.paginators",
+    "NumberedPages": "rest.paginators",
+    "OffsetPages": "rest.paginators",
     "SinglePage": "rest.paginators",
+    "Incremental": "warehouse.incremental",
     "FlowsError": "errors",
     "PowerBIHook": "hooks.powerbi",
+    "RefreshDatasetOperator": "operators.powerbi_refresh",
     "PushRowsOperator": "operators.powerbi_push",
 }
 

@@ -19,12 +19,20 @@ ROOT = Path(__file__).parent.parent
 # Users' DAGs import these, so a name may be added but never taken away.
 PUBLIC_NAMES = {
     "table_asset",
+    "CursorPages",
     "Endpoint",
+    "Incremental",
+    "NextUrlPages",
+    "NumberedPages",
+    "OffsetPages",
+    "SinglePage",
     "ExtractRestOperator",
+    "FlattenJsonOperator",
     "FlowsError",
     "Hash",
     "PowerBIHook",
     "PushRowsOperator",
+    "RefreshDatasetOperator",
     "RestApiHook",
     "TransformSqlOperator",
 }

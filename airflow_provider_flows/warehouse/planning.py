@@ -107,8 +107,9 @@ class Planner:
                 "Keep fewer with a Select step, or keep an object whole by pinning it to jsonb with types=."
             )
         filled = dict.fromkeys([*self.notes.filled, *(column.name for column in plan.columns if column.origin)])
-        given = set(names.values())
-        earlier = {origin: name for origin, name in self.notes.names.items() if name not in given}
+        # A column that only passes through under its own name, as in a table flattened in place, keeps its field.
+        given = {name for origin, name in names.items() if origin != name}
+        earlier = {origin: name for origin, name in self.notes.names.items() if name not in given or origin == name}
         plan.notes = Notes({**earlier, **names}, types, tuple(filled))
         written = {column.name for column in plan.columns}
         if not empty and (absent := [name for name in filled if name in self._columns and name not in written]):
@@ -189,7 +190,7 @@ class Planner:
         if incoming.ambiguous and base_of(column.type if column.fixed else before or "text") in NUMBERS:
             raise DataError(f"Column {column.name!r} of {self.table} holds numbers, and {incoming.hint}.")
         inferred_text = column.type == "text" and incoming.type and not (column.fixed or incoming.declared)
-        if inferred_text and column.name == self.options.newest_by:
+        if inferred_text and column.name == self.options.newest_by and not self.options.cursor_format:
             raise DataError(
                 f"newest_by names {column.name!r}, whose values are text, and text puts '10' before '9'. "
                 f"Say how they compare with types={{{column.name!r}: 'bigint'}}, 'timestamptz' or 'text'."

@@ -1,0 +1,151 @@
+"""A column of JSON in the warehouse, as a source of records."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+from psycopg import sql
+from pyarrow import csv
+
+from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.records.flatten import BATCH_BYTES
+from airflow_provider_flows.records.names import ROW_ID, Path, field_id, path_of
+from airflow_provider_flows.records.source import Records, Source, typed_field
+from airflow_provider_flows.records.types import JSONS, base_of
+from airflow_provider_flows.warehouse.catalog import Notes, describe, read_table
+from airflow_provider_flows.warehouse.connection import Connection, Warehouse, one, run, transaction
+from airflow_provider_flows.warehouse.json_fields import check_fields, only_fields
+from airflow_provider_flows.warehouse.options import WriteOptions
+from airflow_provider_flows.warehouse.planning import LOAD_ID, VALID_FROM, VALID_TO
+from airflow_provider_flows.warehouse.tables import TableName
+
+# JSON holds neither character, so the records cross without any quoting.
+_DELIMITER, _QUOTE = "\x1f", "\x1e"
+_COPY = "COPY (SELECT {values} FROM {rows}) TO STDOUT (FORMAT csv, DELIMITER {delimiter}, QUOTE {quote})"
+# Otherwise a scan may start in the middle of the table, and which row of a key comes last would be chance.
+_IN_STORED_ORDER = "SET LOCAL synchronize_seqscans = off; SET LOCAL max_parallel_workers_per_gather = 0"
+_OLDEST_LOAD_FIRST = """(SELECT *, row_number() OVER () AS _flows_order FROM {table}) AS s
+LEFT JOIN (SELECT load_id::text, max(started_at) FROM _flows.loads WHERE table_name = {name} GROUP BY 1) AS l (id, at)
+  ON l.id = s._load_id::text
+ORDER BY l.at NULLS FIRST, s._flows_order"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class JsonColumn:
+    """Each row of `table` is one record, with the row's other columns beside it.
+
+    :param target: Where the records will be written, with `options`. That decides which columns would be in the way.
+    """
+
+    table: TableName
+    column: str
+    fields: Sequence[Path]
+    keep_input: bool
+    target: TableName
+    options: WriteOptions
+
+    def source(self, warehouse: Warehouse) -> Source:
+        return Source(self._pages(warehouse), locate=lambda row: f"row {row + 1:,} of {self.table}")
+
+    def _pages(self, warehouse: Warehouse) -> Iterator[Records]:
+        # The connection ends with the last page, so the writer never waits for a lock of ours.
+        with warehouse.connect() as connection, transaction(connection):
+            connection.execute(_IN_STORED_ORDER)
+            types = self._column_types(connection)
+            carried = self._carried(connection, types)
+            record = sql.SQL("coalesce({}::text, 'null')").format(self._record(connection, types[self.column]))
+            values = [record, *(sql.SQL("{}::text").format(sql.Identifier("s", name)) for name in carried)]
+            statement = sql.SQL(_COPY).format(
+                values=sql.SQL(", ").join(values), rows=self._rows(types), delimiter=_DELIMITER, quote=_QUOTE
+            )
+            beside = pa.schema(
+                typed_field(field_id(name) if name.startswith("[") else name, types[name]) for name in carried
+            )
+            with connection.cursor().copy(statement) as copy:
+                for lines in _gathered(copy):
+                    yield _page(lines, beside)
+
+    def _column_types(self, connection: Connection) -> dict[str, str]:
+        if not one(connection, "SELECT to_regclass(%s) IS NOT NULL", [self.table.identifier.as_string(connection)]):
+            raise ConfigError(f"source_table {self.table} does not exist. Load it first, or check its spelling.")
+        types = dict(describe(connection, sql.SQL("TABLE {}").format(self.table.identifier)))
+        if base_of(types.get(self.column, "")) not in (*JSONS, "text", "character varying"):
+            listed = ", ".join(f"{name} {type_}" for name, type_ in types.items())
+            raise ConfigError(f"{self.table} has no JSON column {self.column!r}. Set column= to one of: {listed}.")
+        return types
+
+    def _record(self, connection: Connection, type_: str) -> sql.Composable:
+        """Text is cast as well, so that PostgreSQL refuses any that is not one JSON value."""
+        as_type = "jsonb" if type_ == "jsonb" or self.fields else "json"
+        record = sql.SQL("{}::{}").format(sql.Identifier("s", self.column), sql.SQL(as_type))
+        if not self.fields:
+            return record
+        known = filter(None, map(path_of, self._target_notes(connection).names))
+        check_fields(connection, self.table, record, self.fields, list(known), self.options)
+        return only_fields(record, self.fields)
+
+    def _carried(self, connection: Connection, types: Mapping[str, str]) -> list[str]:
+        left_out = {ROW_ID} if self.options.children else set()
+        if self.table == self.target:
+            left_out |= self._flattened_before(connection)
+        else:
+            left_out |= {LOAD_ID} if self.keep_input else {LOAD_ID, self.column}
+        if self.options.write_mode == "history":
+            left_out |= {VALID_FROM, VALID_TO}
+        return [name for name in types if name not in left_out]
+
+    def _flattened_before(self, connection: Connection) -> set[str]:
+        """Of a table that is flattened in place, the columns that an earlier run made from the records."""
+        names = self._target_notes(connection).names
+        from_fields = {name for field, name in names.items() if path_of(field) is not None} - {self.column}
+        if from_fields and self.column not in names:
+            raise ConfigError(
+                f"{self.table} cannot be flattened in place: another load fills its columns "
+                f"{', '.join(sorted(from_fields))}. Set table= to a new table."
+            )
+        template = "SELECT FROM {table} WHERE {column}::jsonb ? {name} LIMIT 1"
+        parts = {"column": sql.Identifier(self.column), "name": sql.Literal(self.column)}
+        if run(connection, template, table=self.table.identifier, **parts).rowcount:
+            raise ConfigError(
+                f"{self.table} cannot be flattened in place: its records have a field {self.column!r}, "
+                "like the column that holds them. Set table= to a new table."
+            )
+        return from_fields
+
+    def _target_notes(self, connection: Connection) -> Notes:
+        has_state = one(connection, "SELECT to_regclass('_flows.tables') IS NOT NULL")
+        stored = read_table(connection, self.target) if has_state else None
+        return stored.notes if stored else Notes()
+
+    def _rows(self, types: Mapping[str, str]) -> sql.Composable:
+        """Of rows that share a key the last wins, so the newest has to come last."""
+        template = "{table} AS s"
+        if VALID_FROM in types and VALID_TO in types and self.options.key:
+            template += " WHERE valid_to IS NULL" if self.options.write_mode == "history" else " ORDER BY valid_from"
+        elif LOAD_ID in types and self.options.key:
+            template = _OLDEST_LOAD_FIRST
+        return sql.SQL(template).format(table=self.table.identifier, name=str(self.table))
+
+
+def _gathered(lines: Iterable[bytes | bytearray | memoryview]) -> Iterator[bytearray]:
+    chunk = bytearray()
+    for line in lines:
+        chunk += line
+        if len(chunk) >= BATCH_BYTES:
+            yield chunk
+            chunk = bytearray()
+    if chunk:
+        yield chunk
+
+
+def _page(lines: bytearray, beside: pa.Schema) -> Records:
+    types = {"record": pa.binary(), **{str(number): pa.string() for number in range(len(beside))}}
+    records, *others = csv.read_csv(
+        pa.py_buffer(lines),
+        csv.ReadOptions(column_names=list(types), block_size=len(lines) + 1, use_threads=False),
+        csv.ParseOptions(delimiter=_DELIMITER, quote_char=_QUOTE, newlines_in_values=True),
+        csv.ConvertOptions(
+            column_types=types, null_values=[""], strings_can_be_null=True, quoted_strings_can_be_null=False
+        ),
+    ).columns
+    return Records(records.to_pylist(), pa.Table.from_arrays(others, schema=beside) if others else None)
