@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
 from airflow_provider_flows.errors import ConfigError
-from airflow_provider_flows.rest.paginators import Paginator
+from airflow_provider_flows.rest.paginators import Paginator, check_expression
 from airflow_provider_flows.rest.quoting import fill_path, is_list, path_value
 from airflow_provider_flows.rest.secrets import masked
 
@@ -97,18 +97,6 @@ class Endpoint:
             raise ConfigError(
                 f"`path_params` has {unused[0]!r}, but the path has no {{{unused[0]}}}. Is it for `query`?"
             )
-
-
-def check_expression(option: str, text: str) -> None:
-    import jmespath
-
-    try:
-        jmespath.compile(text)
-    except jmespath.exceptions.JMESPathError as error:
-        raise ConfigError(
-            f"`{option}` is not valid JMESPath. Names with dots, dashes or @ go in double quotes, "
-            f"text in single quotes, and numbers in backticks. {error}"
-        ) from None
 
 
 def _statuses(given: Any) -> tuple[int, ...]:

@@ -125,7 +125,8 @@ class TableWrite:
 
     def _staged(self, key: Sequence[str]) -> Staged:
         stage, rows = self.incoming.stage(self.plan.columns)
-        return Staged(self.connection, self.table, stage, rows, self.plan.columns, key, self.options.newest_by)
+        order = self.options.newest_by, self.options.cursor_format
+        return Staged(self.connection, self.table, stage, rows, self.plan.columns, key, *order)
 
     def _key_for_references(self, stored: StoredTable) -> Sequence[str]:
         """Deleting a row and adding it again would break the foreign keys that point at it, or cascade through them."""

@@ -33,6 +33,7 @@ class WriteOptions:
     write_mode: str = "replace"
     key: tuple[str, ...] = ()
     newest_by: str | None = None
+    cursor_format: str | None = None  # set when `newest_by` is a cursor, whose text is ordered by what it spells
     steps: Sequence[Step | Callable[[Any], Any]] = ()
     types: Mapping[str, str] = field(default_factory=dict)
     names: str = "snake"

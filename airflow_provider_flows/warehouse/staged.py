@@ -7,6 +7,7 @@ from psycopg import sql
 
 from airflow_provider_flows.records.names import ROW_ID
 from airflow_provider_flows.warehouse.connection import Connection, listed, run
+from airflow_provider_flows.warehouse.ordering import comparable
 from airflow_provider_flows.warehouse.planning import ORDER, VALID_FROM, VALID_TO, Column
 from airflow_provider_flows.warehouse.tables import TableName
 
@@ -25,6 +26,7 @@ class Staged:
     columns: Sequence[Column]
     key: Sequence[str]
     newest_by: str | None
+    cursor_format: str | None
 
     @property
     def names(self) -> list[str]:
@@ -85,16 +87,18 @@ class Staged:
         template = (
             "(CASE WHEN {new} IS NOT DISTINCT FROM {old} THEN {tie} ELSE coalesce({new} > {old}, {old} IS NULL) END)"
         )
-        new, old = sql.Identifier(incoming, self.newest_by), sql.Identifier("stored", self.newest_by)
+        new, old = self._order(incoming, self.newest_by), self._order("stored", self.newest_by)
         return sql.SQL(template).format(new=new, old=old, tie=read_later)
+
+    def _order(self, *name: str) -> sql.Composable:
+        type_ = next((column.type for column in self.columns if column.name == name[-1]), "")
+        return comparable(sql.Identifier(*name), type_, self.cursor_format)
 
     def _winners(self) -> sql.Composable:
         """One row for each key."""
         if not self.key:
             return self.stage
-        latest = [
-            sql.SQL("{} DESC NULLS LAST").format(sql.Identifier(name)) for name in (self.newest_by, ORDER) if name
-        ]
+        latest = [sql.SQL("{} DESC NULLS LAST").format(self._order(name)) for name in (self.newest_by, ORDER) if name]
         template = sql.SQL("(SELECT DISTINCT ON ({key}) * FROM {stage} ORDER BY {key}, {latest})")
         return template.format(key=listed(self.key), stage=self.stage, latest=sql.SQL(", ").join(latest))
 

@@ -1,0 +1,164 @@
+"""The saved cursors of one request: where a run begins, and how far it has come when its rows commit."""
+
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+from psycopg import sql
+
+from airflow_provider_flows.errors import ConfigError, DataError, TransientError
+from airflow_provider_flows.reporting import shown
+from airflow_provider_flows.warehouse.catalog import describe
+from airflow_provider_flows.warehouse.connection import Connection, one, run
+from airflow_provider_flows.warehouse.incremental import Incremental, Position, is_counter, moment, parse_position
+from airflow_provider_flows.warehouse.loads import digest
+from airflow_provider_flows.warehouse.ordering import comparable
+from airflow_provider_flows.warehouse.spans import Span, rank, resumed, shaped, windows
+from airflow_provider_flows.warehouse.tables import TableName
+
+log = logging.getLogger(__name__)
+
+Parent = tuple[str, ...]
+
+
+class Cursors:
+    """Make it before reading the source. Only `save` writes.
+
+    :param request: Text that stands for the connection and for what is asked of it, apart from the range.
+    :param interval: The data interval of a backfill run; None for any other run.
+    :param parent_columns: The stored columns that tell parents apart, if each has a cursor of its own.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        incremental: Incremental,
+        table: TableName,
+        request: str,
+        interval: tuple[datetime, datetime] | None = None,
+        parent_columns: Sequence[str] = (),
+    ) -> None:
+        self.incremental = incremental
+        self._interval = interval
+        self._parent_columns = parent_columns
+        self._began = datetime.now(UTC)
+        self._owner = {
+            "table": str(table),
+            "relation": table.identifier.as_string(connection),
+            "request": digest(json.dumps([request, incremental.cursor, incremental.param])),
+            "column": incremental.cursor,
+        }
+        has_state = one(connection, "SELECT true FROM pg_tables WHERE schemaname = '_flows' AND tablename = 'cursors'")
+        self._saved = self._stored(connection) if has_state else {}
+        # A value of the cursor, which shows of what kind they all are.
+        self.example = next(iter(self._saved.values()), incremental.first())
+        self._check_kind(self.example)
+
+    def spans(self, parent: Parent = (), *, open_ended: bool = False) -> Iterator[Span]:
+        """What to read, in order. With `open_ended`, a run that is no backfill does not stop at the present."""
+        start, end = self._interval or (resumed(self.incremental, self._saved.get(parent)), self._began)
+        if is_counter(self.example) or not isinstance(start, date | None):
+            yield Span(start, None)
+            return
+        *earlier, last = dict.fromkeys(windows(self.incremental, start, moment(end), self.example))
+        yield from earlier
+        yield replace(last, end=None) if open_ended and not self._interval else last
+
+    def explain(self) -> str:
+        """One line for the log."""
+        if self._interval:
+            return f"This backfill run reads its data interval, {Span(*self._interval)}, and leaves the cursor alone."
+        if self._parent_columns:
+            return f"{len(self._saved):,} parents go on from their saved cursors, and any others from the start."
+        span = Span(resumed(self.incremental, self._saved.get(())), None)
+        state = f"The saved cursor is {self._saved[()]}" if self._saved else "No cursor is saved yet"
+        return f"{state}, so this run reads {self.incremental.cursor} {span}."
+
+    def save(self, connection: Connection, rows: sql.Identifier | None) -> None:
+        """Call it under the table's lock, in the transaction that writes `rows`."""
+        stored = {} if self._interval else self._stored(connection)
+        if self._saved and not stored and not self._interval:
+            raise TransientError(
+                f"{self._owner['table']} was dropped or its cursor reset while this run was reading only the newest "
+                "rows. Nothing was written. Run the task again."
+            )
+        reached = dict(self._reached(connection, rows)) if rows else {}
+        self._check_kind(next(iter(reached.values()), None))
+        moved = {
+            parent: position
+            for parent, position in reached.items()
+            if parent not in stored or rank(position) > rank(stored[parent])
+        }
+        if self._interval or not moved:
+            return
+        connection.execute(
+            "DELETE FROM _flows.cursors WHERE table_name = %(table)s AND relation <> %(relation)s::regclass",
+            self._owner,
+        )
+        connection.execute(
+            """INSERT INTO _flows.cursors (table_name, request, parent, relation, cursor_column, position)
+               SELECT %(table)s, %(request)s, parent, %(relation)s::regclass, %(column)s, position
+               FROM json_to_recordset(%(moved)s::json) AS _(parent text[], position text)
+               ON CONFLICT (table_name, request, parent)
+               DO UPDATE SET position = excluded.position, saved_at = excluded.saved_at""",
+            {**self._owner, "moved": json.dumps([{"parent": at, "position": _text(to)} for at, to in moved.items()])},
+        )
+        log.info("%s", f"The cursor moves to {moved[()]}." if () in moved else f"{len(moved):,} cursors move on.")
+
+    def _stored(self, connection: Connection) -> dict[Parent, Position]:
+        query = """SELECT parent, position FROM _flows.cursors
+                   WHERE table_name = %(table)s AND request = %(request)s AND relation = to_regclass(%(relation)s)"""
+        return {tuple(parent): parse_position(text) for parent, text in connection.execute(query, self._owner)}
+
+    def _reached(self, connection: Connection, rows: sql.Identifier) -> Iterator[tuple[Parent, Position]]:
+        types = dict(describe(connection, sql.SQL("SELECT * FROM {}").format(rows)))
+        for name in (self.incremental.cursor, *self._parent_columns):
+            if name not in types:
+                raise ConfigError(
+                    f"The incremental load needs the column {name!r}, and the rows have only: {', '.join(types)}. "
+                    "Options use the stored names, and steps must keep that column."
+                )
+        cursor = sql.Identifier(self.incremental.cursor)
+        order = comparable(cursor, types[self.incremental.cursor], self.incremental.format)
+        parent = sql.SQL(", ").join(sql.SQL("{}::text").format(sql.Identifier(name)) for name in self._parent_columns)
+        if order is cursor:
+            query = "SELECT ARRAY[{parent}]::text[], max({cursor})::text FROM {rows} GROUP BY 1"
+        else:  # Text that cannot be read sorts first, and so is reported.
+            query = """SELECT DISTINCT ON (1) ARRAY[{parent}]::text[], {cursor}::text FROM {rows}
+                       WHERE {cursor} <> '' ORDER BY 1, {order} DESC NULLS FIRST"""
+        for values, text in run(connection, query, parent=parent, cursor=cursor, rows=rows, order=order):
+            if text not in (None, "-infinity"):
+                yield tuple(values), self._capped(text)
+
+    def _capped(self, text: str) -> Position:
+        """A row that changed during the read may have been missed, so the cursor stops where the read began."""
+        try:
+            position = self._began if text == "infinity" else self.incremental.read(text)
+        except ValueError:
+            raise DataError(
+                f"The cursor {self.incremental.cursor!r} has the value {shown(text)}, which is neither ISO 8601 nor "
+                f"what format={self.incremental.format!r} reads. Set `format`, or add a ToTimestamp step."
+            ) from None
+        return shaped(min(moment(position), self._began), position) if isinstance(position, date) else position
+
+    def _check_kind(self, position: Position | None) -> None:
+        name = self.incremental.cursor
+        if position is not None and self.example is not None and is_counter(position) != is_counter(self.example):
+            raise ConfigError(
+                f"The cursor {name!r} has the value {position}, which cannot be compared with {self.example}, where it "
+                "started. For seconds since 1970, set format='unix' (or 'unix_ms')."
+            )
+        if is_counter(position):
+            self.incremental.check_counter()
+            if self._interval:
+                raise ConfigError(
+                    f"A backfill reads a data interval, and the cursor {name!r} is a plain number. Trigger the DAG "
+                    "instead, or set format='unix' (or 'unix_ms') if the number is a time."
+                )
+
+
+def _text(position: Position) -> str:
+    return position.isoformat() if isinstance(position, date) else f"{Decimal(position):f}"
