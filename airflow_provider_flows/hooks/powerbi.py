@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from contextlib import closing
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseHook
 
@@ -12,13 +13,14 @@ from airflow_provider_flows.powerbi.clock import Clock
 
 if TYPE_CHECKING:
     from airflow_provider_flows.powerbi.api import Api
+    from airflow_provider_flows.powerbi.refreshes import Refresh
     from airflow_provider_flows.powerbi.workspaces import Workspace
 
 
 class PowerBIHook(BaseHook):
     """Signs in to Power BI as a service principal, from a `flows_powerbi` or `powerbi` connection.
 
-    `hook.workspace("Analytics").find_dataset("Sales")` leads to a dataset's tables and rows.
+    `hook.workspace("Analytics").dataset("Sales")` leads to a dataset's tables, rows and DAX queries.
     """
 
     conn_name_attr = "conn_id"
@@ -35,7 +37,7 @@ class PowerBIHook(BaseHook):
 
     def get_conn(self) -> Api:
         if self._api is None:
-            self._api = self._connect(patient=True)
+            self._api = self.connect(patient=True)
         return self._api
 
     def workspace(self, name_or_id: str) -> Workspace:
@@ -43,9 +45,23 @@ class PowerBIHook(BaseHook):
 
         return Workspace.find(self.get_conn(), name_or_id)
 
+    def query(self, workspace: str, dataset: str, dax: str) -> list[dict[str, Any]]:
+        """The rows of a DAX query. `workspace` and `dataset` take a name or an id."""
+        return self.workspace(workspace).dataset(dataset).query(dax)
+
+    def cancel_refresh(self, refresh: Refresh) -> None:
+        """In one try on a client of its own, since the task is being killed, perhaps amid a request."""
+        from airflow_provider_flows.powerbi.refreshes import Refresh
+
+        try:
+            with closing(self.connect(patient=False)) as api:
+                Refresh(replace(refresh.dataset, api=api), refresh.state).cancel()
+        except FlowsError as error:
+            self.log.warning("The refresh goes on, as it could not be cancelled. %s", error)
+
     def test_connection(self) -> tuple[bool, str]:
         try:
-            with closing(self._connect(patient=False)) as api:
+            with closing(self.connect(patient=False)) as api:
                 workspaces = api.listing("groups", query={"$top": 1})
         except FlowsError as error:
             return False, str(error)
@@ -53,7 +69,8 @@ class PowerBIHook(BaseHook):
             return True, "Signed in, but no workspace is visible. Add the service principal to one as a Member."
         return True, "Signed in to Power BI."
 
-    def _connect(self, patient: bool) -> Api:
+    def connect(self, patient: bool) -> Api:
+        """A client of its own. Unless `patient`, it neither waits nor repeats a request."""
         from airflow.sdk.log import mask_secret
 
         from airflow_provider_flows.powerbi.api import Api

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from decimal import Decimal
 from typing import Any
 from urllib.parse import quote
 
@@ -13,7 +14,16 @@ import tenacity
 
 from airflow_provider_flows.errors import FlowsError
 from airflow_provider_flows.powerbi.clock import Clock
-from airflow_provider_flows.powerbi.outcomes import Invalid, NotSent, OutcomeUnknown, Refused, Throttled, TooLarge
+from airflow_provider_flows.powerbi.outcomes import (
+    Busy,
+    Invalid,
+    NotFound,
+    NotSent,
+    OutcomeUnknown,
+    Refused,
+    Throttled,
+    TooLarge,
+)
 from airflow_provider_flows.powerbi.settings import Settings
 from airflow_provider_flows.powerbi.signin import SignIn
 from airflow_provider_flows.powerbi.wire import Wire
@@ -27,6 +37,7 @@ Watch = Callable[[], AbstractContextManager[None]]
 TRIES = 4
 THROTTLED_SECONDS = 2 * 3600  # the longest quota window is an hour
 _JSON = msgspec.json.Encoder(decimal_format="number")
+_TELLING = ("code", "message", "value", "errorcode", "errordescription")
 _ACCESS = (
     "Add the service principal to the workspace as a Member or Admin, have an admin enable the tenant setting "
     "'Service principals can call Fabric public APIs' for it, and give its app registration no API permissions. "
@@ -37,23 +48,29 @@ _ACCESS = (
 class Api:
     def __init__(self, settings: Settings, clock: Clock, mask: Callable[[str], None], patient: bool = True) -> None:
         self._root = f"{settings.base_url}/myorg"
-        self._clock = clock
+        self.settings = settings
+        self.clock = clock
         self._patient = patient
         self._wire = Wire(settings)
         self._signin = SignIn(settings, self._wire, mask)
 
-    def request(
+    def request(self, method: str, *path: str, **parts: Any) -> Any:
+        """The JSON of an exchange's reply, if any."""
+        return _json(self.exchange(method, *path, **parts))
+
+    def exchange(
         self,
         method: str,
         *path: str,
         query: Mapping[str, Any] | None = None,
         body: object = None,
         watch: Watch = nullcontext,
-    ) -> Any:
-        """The reply's JSON, if any. Only a GET is repeated after an unknown outcome."""
+    ) -> requests.Response:
+        """Only a request that reads is repeated after an unknown outcome."""
         target = "".join(f"/{quote(part, safe='')}" for part in path)
         data = None if body is None else _JSON.encode(body)
-        passing = (NotSent, Throttled, OutcomeUnknown) if method == "GET" else (NotSent, Throttled)
+        reads = method == "GET" or path[-1] == "executeQueries"
+        passing = (NotSent, Throttled, OutcomeUnknown) if reads else (NotSent, Throttled)
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(passing if self._patient else ()),
             stop=_out_of_patience,
@@ -73,19 +90,23 @@ class Api:
     def wait(self, seconds: float) -> None:
         # A connection that the server closed meanwhile would make the next request's outcome unknown.
         self.close()
-        self._clock.sleep(seconds)
+        self.clock.sleep(seconds)
 
     def close(self) -> None:
         self._wire.close()
 
-    def _signed(self, *request: Any) -> Any:
+    def quoted(self, said: str) -> str:
+        """What Power BI said, fit for a message."""
+        return self._wire.quoted(re.sub(r"</?(eu)?pi>", "", said))
+
+    def _signed(self, *request: Any) -> requests.Response:
         try:
             return self._send(*request)
         except _TokenRefused:
             self._signin.forget_token()
         return self._send(*request)
 
-    def _send(self, method: str, target: str, query: Any, data: bytes | None, watch: Watch) -> Any:
+    def _send(self, method: str, target: str, query: Any, data: bytes | None, watch: Watch) -> requests.Response:
         headers = {"Authorization": f"Bearer {self._signin.token()}"}
         if data is not None:
             headers["Content-Type"] = "application/json"
@@ -95,7 +116,7 @@ class Api:
                 raise self._error(reply, f"{method} {target}")
             if reply.content.lstrip().startswith(b"<"):  # a proxy's page
                 raise OutcomeUnknown(f"{method} {target} was answered with a web page: {self._said(reply)}.")
-        return _json(reply)
+        return reply
 
     def _error(self, reply: requests.Response, request: str) -> FlowsError:
         status, said = reply.status_code, self._said(reply)
@@ -108,13 +129,17 @@ class Api:
             return (_TokenRefused if status == 401 or "TokenExpired" in said else Refused)(f"{message} {_ACCESS}")
         if status == 413:
             return TooLarge(f"{message} Push fewer or shorter columns.")
+        if request.endswith("/refreshes") and (status == 409 or re.search("already executing|RefreshInProgress", said)):
+            return Busy(message)
         if status == 404 or status < 400:
-            return Refused(f"{message} Check the names, and the connection's base_url.")
+            return (NotFound if status == 404 else Refused)(
+                f"{message} Check the names, and the connection's base_url."
+            )
         return Invalid(f"{message} Mend what it names, and run again.")
 
     def _said(self, reply: requests.Response) -> str:
-        said = ": ".join(dict.fromkeys(_texts(_json(reply)))) or reply.text or reply.reason or "no reason"
-        return self._wire.quoted(re.sub(r"</?(eu)?pi>", "", said))
+        said = ": ".join(dict.fromkeys(texts_of(_json(reply)))) or reply.text or reply.reason or "no reason"
+        return self.quoted(said)
 
 
 class _TokenRefused(Refused):
@@ -123,20 +148,20 @@ class _TokenRefused(Refused):
 
 def _json(reply: requests.Response) -> Any:
     try:
-        return reply.json()
+        return reply.json(parse_float=Decimal)
     except ValueError:
         return None
 
 
-def _texts(node: object, key: str = "") -> Iterator[str]:
+def texts_of(node: object, key: str = "") -> Iterator[str]:
     """The codes and messages of an error, in any of the shapes that Power BI uses."""
     if isinstance(node, dict):
         for name, child in node.items():
-            yield from _texts(child, name.lower())
+            yield from texts_of(child, name.lower())
     elif isinstance(node, list):
         for child in node:
-            yield from _texts(child, key)
-    elif isinstance(node, str) and key in ("code", "message", "value") and node != "DetailsMessage":
+            yield from texts_of(child, key)
+    elif isinstance(node, str) and key in _TELLING and node != "DetailsMessage":
         yield node
 
 

@@ -8,6 +8,7 @@ from airflow_provider_flows.errors import ConfigError
 
 DATA_TYPES = ("Int64", "Decimal", "Double", "Boolean", "DateTime", "String")
 _TABLE_NAME = re.compile(r"[\t\n\r #\-0-9@-Z^_a-z]|[^\x00-\x7d]")
+_ENHANCED = "type commitMode maxParallelism retryCount objects applyRefreshPolicy effectiveDate timeout"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,15 @@ def check_table_name(name: str) -> None:
             f"table={name!r} is no name for a Power BI table. Use up to 100 letters, digits, spaces and # - @ ^ _, "
             "without a schema."
         )
+
+
+def is_enhanced(request_body: Mapping[str, object]) -> bool:
+    """Whether these options ask for an enhanced refresh. Refuses those that Power BI would."""
+    if request_body.keys() <= {"notifyOption"}:
+        return False
+    for name in request_body.keys() - set(_ENHANCED.split()):
+        raise ConfigError(f"request_body has {name!r}. An enhanced refresh takes: {_ENHANCED.replace(' ', ', ')}.")
+    return True
 
 
 def check_types(types: Mapping[str, str]) -> None:

@@ -19,6 +19,14 @@ class Refused(PermanentError):
     """The request was turned away whole."""
 
 
+class NotFound(Refused):
+    """There is no such thing, or not yet."""
+
+
+class Busy(Refused):
+    """The model is being refreshed."""
+
+
 class TooLarge(Refused):
     """A smaller request may pass."""
 

@@ -2,54 +2,104 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
 from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.powerbi.clouds import CLOUDS, Cloud
 
-AUTHORITY = "https://login.microsoftonline.com"
-BASE_URL = "https://api.powerbi.com/v1.0/"
+SIGN_INS = ("secret", "certificate", "workload_identity", "managed_identity")
 TIMEOUT = 120
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     conn_id: str
-    client_id: str
-    secret: str = field(repr=False)
-    tenant_id: str
+    auth: str
+    client_id: str | None
+    secret: str | None = field(repr=False)  # or the passphrase of the certificate's key
+    certificate_path: str | None
+    certificate_data: str | None = field(repr=False)
+    tenant_id: str | None
     authority: str
+    scope: str
     base_url: str
+    portal_url: str
     verify: bool | str
     timeout: float
 
     @classmethod
     def read(cls, conn_id: str, login: str | None, password: str | None, extra: Mapping[str, Any]) -> Settings:
         """Also reads the spellings of the Azure provider's `powerbi` connections."""
-        tenant_id = extra.get("tenant_id") or extra.get("tenantId")
-        if not (login and password and tenant_id):
-            needed = {"client id (login)": login, "client secret (password)": password, "tenant_id": tenant_id}
-            missing = ", ".join(name for name, value in needed.items() if not value)
-            raise ConfigError(f"Connection {conn_id!r} lacks: {missing}. Copy them from the app's registration.")
+        has_certificate = extra.get("certificate_path") or extra.get("certificate_data")
+        auth = _choice(conn_id, "auth", extra.get("auth") or ("certificate" if has_certificate else "secret"), SIGN_INS)
+        injected = os.environ if auth == "workload_identity" else {}  # by Azure's webhook, into the pod
+        cloud = _cloud(conn_id, extra)
+        authority = extra.get("authority") or injected.get("AZURE_AUTHORITY_HOST") or cloud.login_host
         verify = extra.get("verify")
-        timeout = str(extra.get("timeout") or TIMEOUT)
-        if not timeout.replace(".", "", 1).isdecimal() or not float(timeout):
-            raise ConfigError(f"Connection {conn_id!r} has timeout={timeout!r}. Give a number of seconds above 0.")
-        authority = extra.get("authority") or AUTHORITY
         settings = cls(
             conn_id=conn_id,
-            client_id=login,
+            auth=auth,
+            client_id=login or injected.get("AZURE_CLIENT_ID"),
             secret=password,
-            tenant_id=tenant_id,
+            certificate_path=extra.get("certificate_path"),
+            certificate_data=extra.get("certificate_data"),
+            tenant_id=extra.get("tenant_id") or extra.get("tenantId") or injected.get("AZURE_TENANT_ID"),
             authority=(authority if "://" in authority else f"https://{authority}").rstrip("/"),
-            base_url=(extra.get("base_url") or BASE_URL).rstrip("/"),
+            scope=_scope(conn_id, extra.get("scopes") or f"https://{cloud.resource_host}/powerbi/api/.default"),
+            base_url=(extra.get("base_url") or f"https://api.{cloud.domain}/v1.0").rstrip("/"),
+            portal_url=f"https://app.{cloud.domain}",
             verify=True if verify in (None, "") else verify,
-            timeout=float(timeout),
+            timeout=_timeout(conn_id, str(extra.get("timeout") or TIMEOUT)),
         )
-        api = urlsplit(settings.base_url)
-        private = api.scheme == "https" or (api.scheme == "http" and api.hostname in ("127.0.0.1", "::1", "localhost"))
-        if not private or not settings.authority.startswith("https://"):
-            raise ConfigError(f"Connection {conn_id!r}: authority and base_url carry credentials. Use https:// URLs.")
+        settings._check()
         return settings
+
+    def _check(self) -> None:
+        needed = {
+            "client id (login)": self.client_id,
+            "client secret (password)": self.secret or self.auth != "secret",
+            "certificate_path": self.certificate_path or self.certificate_data or self.auth != "certificate",
+            "tenant_id": self.tenant_id,
+        }
+        missing = ", ".join(name for name, value in needed.items() if not value)
+        if missing and self.auth != "managed_identity":
+            raise ConfigError(f"Connection {self.conn_id!r} lacks: {missing}. Copy them from the app's registration.")
+        api = urlsplit(self.base_url)
+        private = api.scheme == "https" or (api.scheme == "http" and api.hostname in ("127.0.0.1", "::1", "localhost"))
+        if not private or not self.authority.startswith("https://"):
+            raise ConfigError(
+                f"Connection {self.conn_id!r}: authority and base_url carry credentials. Use https:// URLs."
+            )
+
+
+def _choice(conn_id: str, name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ConfigError(f"Connection {conn_id!r} has {name}={value!r}. Use one of {', '.join(choices)}.")
+    return value
+
+
+def _cloud(conn_id: str, extra: Mapping[str, Any]) -> Cloud:
+    """The one that is named, else the one that `base_url` belongs to."""
+    host = urlsplit(extra.get("base_url") or "").hostname
+    implied = next((name for name, cloud in CLOUDS.items() if host == f"api.{cloud.domain}"), "public")
+    return CLOUDS[_choice(conn_id, "cloud", extra.get("cloud") or implied, CLOUDS)]
+
+
+def _scope(conn_id: str, scopes: str | list[str]) -> str:
+    scope, *others = scopes.split(",") if isinstance(scopes, str) else scopes
+    if others or not scope.strip().endswith("/.default"):
+        raise ConfigError(
+            f"Connection {conn_id!r} has scopes={scopes!r}, and an application takes one scope, which ends in "
+            "/.default. Leave it out, and set `cloud` if yours is not the public one."
+        )
+    return scope.strip()
+
+
+def _timeout(conn_id: str, text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or not float(text):
+        raise ConfigError(f"Connection {conn_id!r} has timeout={text!r}. Give a number of seconds above 0.")
+    return float(text)

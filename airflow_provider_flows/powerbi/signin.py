@@ -9,13 +9,14 @@ import msal
 import requests
 
 from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.powerbi.credentials import client_credential
 from airflow_provider_flows.powerbi.outcomes import NotSent, OutcomeUnknown
 from airflow_provider_flows.powerbi.settings import Settings
 from airflow_provider_flows.powerbi.wire import Wire
 
-SCOPE = "https://analysis.windows.net/powerbi/api/.default"
-
 _TENANT = "Set tenant_id to the directory (tenant) id of the app's registration"
+_CLOUD = "Set `cloud` to the tenant's cloud, and leave `scopes` out"
+_FEDERATION = "Add a federated credential for this cluster's issuer and service account to the app's registration"
 _WAYS_OUT = {
     "7000215": "Set the password to the client secret's value, not its id",
     "7000222": "Create a new client secret, and set it as the password",
@@ -23,6 +24,13 @@ _WAYS_OUT = {
     "7000112": "Enable the application in Entra ID",
     "90002": _TENANT,
     "900023": _TENANT,
+    "700027": "Upload this certificate to the app's registration, and check that it has not expired",
+    "70021": _FEDERATION,
+    "700211": _FEDERATION,
+    "700213": _FEDERATION,
+    "70011": _CLOUD,
+    "500011": _CLOUD,
+    "1002012": _CLOUD,
 }
 
 
@@ -35,7 +43,12 @@ class SignIn:
     def token(self) -> str:
         """A token with minutes left. Ask before each request: msal caches it."""
         try:
-            reply = self._app.acquire_token_for_client([SCOPE])
+            if self._settings.auth == "managed_identity":
+                reply = self._app.acquire_token_for_client(resource=self._settings.scope.removesuffix("/.default"))
+            else:
+                reply = self._app.acquire_token_for_client([self._settings.scope])
+        except ConfigError:
+            raise
         except ValueError as error:  # msal keeps Entra's own words in the context
             raise self._refusal(str(error.__context__ or error)) from None
         if "access_token" not in reply:
@@ -47,15 +60,23 @@ class SignIn:
         return token
 
     def forget_token(self) -> None:
-        self._app.remove_tokens_for_client()
+        vars(self).pop("_app", None)  # the cache goes with it
 
     @cached_property
     def _app(self) -> Any:
+        settings, client = self._settings, _MsalClient(self._wire)
+        if settings.auth == "managed_identity":
+            identity = (
+                msal.UserAssignedManagedIdentity(client_id=settings.client_id)
+                if settings.client_id
+                else msal.SystemAssignedManagedIdentity()
+            )
+            return msal.ManagedIdentityClient(identity, http_client=client)
         return msal.ConfidentialClientApplication(
-            self._settings.client_id,
-            client_credential=self._settings.secret,
-            authority=f"{self._settings.authority}/{self._settings.tenant_id}",
-            http_client=_MsalClient(self._wire),
+            settings.client_id,
+            client_credential=client_credential(settings),
+            authority=f"{settings.authority}/{settings.tenant_id}",
+            http_client=client,
             # Either would make msal call hosts that the connection does not name.
             instance_discovery=False,
             azure_region=False,
@@ -63,7 +84,10 @@ class SignIn:
 
     def _refusal(self, said: str) -> ConfigError:
         number = re.search(r"AADSTS(\d+)", said)
-        way_out = _WAYS_OUT.get(number[1] if number else "", "Check its login, password, tenant_id and authority")
+        otherwise = "Check its login, password, tenant_id and authority"
+        if self._settings.auth == "managed_identity":
+            otherwise = "Assign the identity to this host. The login is its client id, or empty if system-assigned"
+        way_out = _WAYS_OUT.get(number[1] if number else "", otherwise)
         return ConfigError(
             f"Entra ID refused connection {self._settings.conn_id!r}: {self._wire.quoted(said)}. {way_out}."
         )
@@ -82,6 +106,9 @@ class _MsalClient:
         return self._send("POST", url, options)
 
     def _send(self, method: str, url: str, options: dict[str, Any]) -> requests.Response:
+        proofs = {**(options.get("data") or {}), **(options.get("headers") or {})}
+        for name in proofs.keys() & {"client_assertion", "X-IDENTITY-HEADER", "secret"}:
+            self._wire.secrets.add(proofs[name].decode() if isinstance(proofs[name], bytes) else proofs[name])
         try:
             reply = self._wire.send(method, url, **{name: options.get(name) for name in ("params", "data", "headers")})
         except OutcomeUnknown as error:

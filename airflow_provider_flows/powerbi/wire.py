@@ -14,8 +14,10 @@ from airflow_provider_flows.rest.transport import Transport, TransportOptions
 class Wire(Transport):
     def __init__(self, settings: Settings) -> None:
         self.secrets = Secrets()
-        self.secrets.add(settings.secret)
-        super().__init__(TransportOptions(timeout=settings.timeout, verify=settings.verify), self.secrets)
+        self.secrets.add(settings.secret or "")
+        # Plain HTTP only ever goes to this host's own services, such as the one for managed identity.
+        options = TransportOptions(timeout=settings.timeout, verify=settings.verify, proxies={"http": ""})
+        super().__init__(options, self.secrets)
 
     def send(self, method: str, url: str, **parts: Any) -> requests.Response:
         try:

@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from airflow_provider_flows.errors import ConfigError
-from airflow_provider_flows.powerbi.api import Api, Watch
+from airflow_provider_flows.errors import ConfigError, DataError
+from airflow_provider_flows.powerbi.api import Api, Watch, texts_of
 from airflow_provider_flows.powerbi.outcomes import OutcomeUnknown
 
 # How long a request that went unanswered is given to take effect, before anything is built on its absence.
@@ -49,9 +49,32 @@ class Dataset:
     def delete_rows(self, table: str, watch: Watch = nullcontext) -> None:
         self.api.request("DELETE", *self._tables, table, "rows", watch=watch)
 
+    def query(self, dax: str) -> list[dict[str, Any]]:
+        """The rows of a DAX query. Fractions come as `Decimal`, and a result that Power BI cut short is an error."""
+        body = {"queries": [{"query": dax}], "serializerSettings": {"includeNulls": True}}
+        reply = self.api.request("POST", *self.path, "executeQueries", body=body) or {}
+        results = reply.get("results") or []
+        tables = [table for result in results for table in result.get("tables") or []]
+        for part in [reply, *results, *tables]:
+            if part.get("error"):
+                said = self.api.quoted(": ".join(texts_of(part["error"])))
+                raise DataError(f"Power BI did not answer the query in full: {said}. Mend it, or ask for fewer rows.")
+        if len(tables) != 1:
+            raise DataError(f"Power BI answered the query with {len(tables)} tables. Send one EVALUATE at a time.")
+        return list(tables[0].get("rows") or [])
+
+    @property
+    def url(self) -> str:
+        """Its page in Power BI."""
+        return f"{self.api.settings.portal_url}/{'/'.join(self.path)}/details"
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        return "groups", self.workspace_id, "datasets", self.id
+
     @property
     def _tables(self) -> tuple[str, ...]:
-        return "groups", self.workspace_id, "datasets", self.id, "tables"
+        return *self.path, "tables"
 
 
 @dataclass(frozen=True)
@@ -78,6 +101,11 @@ class Workspace:
                 "add the principal to the workspace as a Member or Admin."
             )
         return cls(api, found["id"])
+
+    def dataset(self, name_or_id: str) -> Dataset:
+        if dataset := self.find_dataset(name_or_id):
+            return dataset
+        raise ConfigError(f"The workspace has no dataset {name_or_id!r}. Check `dataset` and `workspace`.")
 
     def find_dataset(self, name_or_id: str) -> Dataset | None:
         found = _the_one("dataset", name_or_id, self.api.listing("groups", self.id, "datasets"))

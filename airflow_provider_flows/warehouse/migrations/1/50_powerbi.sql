@@ -37,3 +37,12 @@ CREATE UNLOGGED TABLE _flows.powerbi_outbox (
     PRIMARY KEY (outbox, number)
 );
 CREATE SEQUENCE _flows.powerbi_outboxes;
+
+-- Refreshes that are under way, for the retries of their tasks.
+CREATE TABLE _flows.powerbi_refreshes (
+    dataset_id text NOT NULL,
+    task text NOT NULL,
+    request_id text NOT NULL,
+    started_at timestamptz NOT NULL,
+    PRIMARY KEY (dataset_id, task)
+);

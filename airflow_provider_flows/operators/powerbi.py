@@ -1,0 +1,60 @@
+"""What the Power BI operators share: a dataset to work on, and a link to it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+from airflow.sdk import BaseOperator, BaseOperatorLink
+
+from airflow_provider_flows.operators.assets import table_asset
+from airflow_provider_flows.operators.base import FlowsOperator
+from airflow_provider_flows.warehouse.tables import TableName
+
+if TYPE_CHECKING:
+    from airflow_provider_flows.powerbi.workspaces import Dataset, Workspace
+
+
+class DatasetLink(BaseOperatorLink):
+    """Opens the task's dataset in Power BI."""
+
+    name = "Power BI dataset"
+
+    def get_link(self, operator: BaseOperator, *, ti_key: Any) -> str:
+        return getattr(operator, "dataset_url", "")
+
+
+class PowerBIOperator(FlowsOperator):
+    template_fields: Sequence[str] = ("conn_id", "workspace", "dataset")
+    operator_extra_links = (DatasetLink(),)
+    ui_color = "#f2c811"
+
+    def __init__(self, *, conn_id: str = "flows_powerbi_default", workspace: str, dataset: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.conn_id = conn_id
+        self.workspace = workspace
+        self.dataset = dataset
+        self.dataset_url = ""
+
+    @contextmanager
+    def signed_in(self) -> Iterator[Workspace]:
+        from airflow_provider_flows.hooks.powerbi import PowerBIHook
+
+        hook = PowerBIHook(self.conn_id)
+        with closing(hook.get_conn()):
+            yield hook.workspace(str(self.workspace))
+
+    def link_to(self, dataset: Dataset) -> None:
+        self.dataset_url = dataset.url
+
+    def reads(self, tables: Iterable[object], option: str) -> None:
+        """Check the names of source tables, and list them as inlets. A templated name is not known yet."""
+        for table in filter(is_literal, tables):
+            TableName.parse(table, option)
+            if (asset := table_asset(table, self.postgres_conn_id)) not in self.inlets:
+                self.inlets = [*self.inlets, asset]
+
+
+def is_literal(option: object) -> TypeGuard[str]:
+    return isinstance(option, str) and "{{" not in option and "{%" not in option
