@@ -23,9 +23,17 @@ if TYPE_CHECKING:
     from airflow_provider_flows.rest.paginators import NumberedPages as NumberedPages
     from airflow_provider_flows.rest.paginators import OffsetPages as OffsetPages
     from airflow_provider_flows.rest.paginators import SinglePage as SinglePage
+    from airflow_provider_flows.warehouse.checks import NotNull as NotNull
+    from airflow_provider_flows.warehouse.checks import RowCount as RowCount
+    from airflow_provider_flows.warehouse.checks import SqlCheck as SqlCheck
+    from airflow_provider_flows.warehouse.checks import Unique as Unique
     from airflow_provider_flows.warehouse.incremental import Incremental as Incremental
 
 _MODULES = {
+    "SqlCheck": "warehouse.checks",
+    "RowCount": "warehouse.checks",
+    "Unique": "warehouse.checks",
+    "NotNull": "warehouse.checks",
     "FlattenJsonOperator": "operators.flatten",
     "table_asset": "operators.assets",
     "Hash": "records.steps",

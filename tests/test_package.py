@@ -18,6 +18,10 @@ ROOT = Path(__file__).parent.parent
 
 # Users' DAGs import these, so a name may be added but never taken away.
 PUBLIC_NAMES = {
+    "SqlCheck",
+    "RowCount",
+    "Unique",
+    "NotNull",
     "table_asset",
     "CursorPages",
     "Endpoint",

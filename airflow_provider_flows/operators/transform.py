@@ -6,9 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.operators.base import is_final
 from airflow_provider_flows.operators.sql_templates import GuardedSql, refuse_printed_params
 from airflow_provider_flows.operators.writing import WritingOperator
+from airflow_provider_flows.records.names import MAX_NAME_BYTES
 from airflow_provider_flows.warehouse.options import WriteOptions
+from airflow_provider_flows.warehouse.tables import TableName
 
 
 class TransformSqlOperator(GuardedSql, WritingOperator):
@@ -16,18 +19,31 @@ class TransformSqlOperator(GuardedSql, WritingOperator):
 
     :param sql: The SQL, or the path of a `.sql` file.
     :param parameters: Values for the `%(name)s` placeholders.
+    :param inputs: The tables that names in the SQL stand for, such as `{"orders": "raw.shop_orders"}`.
     """
 
-    template_fields: Sequence[str] = (*WritingOperator.template_fields, "sql", "parameters")
-    template_fields_renderers = {"sql": "postgresql", "parameters": "json"}  # noqa: RUF012
+    template_fields: Sequence[str] = (*WritingOperator.template_fields, "sql", "parameters", "inputs")
+    template_fields_renderers = {"sql": "postgresql", "parameters": "json", "inputs": "json"}  # noqa: RUF012
 
     def __init__(
-        self, *, sql: str, table: str | None = None, parameters: Mapping[str, Any] | None = None, **kwargs: Any
+        self,
+        *,
+        sql: str,
+        table: str | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        inputs: Mapping[str, str] | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(table=table, **kwargs)
         self.sql = sql
         self.parameters = parameters
+        self.inputs = inputs
         refuse_printed_params(sql)
+        if isinstance(inputs, str | list | tuple | set):
+            raise ConfigError("inputs maps names in the SQL to tables, such as {'orders': 'raw.shop_orders'}.")
+        if isinstance(inputs, Mapping):
+            _parsed({name: table for name, table in inputs.items() if is_final(table)})
+            self.reads_tables(*inputs.values())
         if isinstance(parameters, list | tuple):
             raise ConfigError("parameters maps names to values: write %(name)s in the SQL and pass {'name': value}.")
         if table is None and self.options != WriteOptions():
@@ -37,13 +53,23 @@ class TransformSqlOperator(GuardedSql, WritingOperator):
             )
 
     def perform(self, context: Mapping[str, Any]) -> dict[str, Any]:
+        from airflow_provider_flows.warehouse.inputs import select_with
         from airflow_provider_flows.warehouse.queries import Query
         from airflow_provider_flows.warehouse.scripts import run_script
         from airflow_provider_flows.warehouse.writer import write_query
 
-        query = Query(self.sql_text(), self.parameters)
+        query, inputs = Query(self.sql_text(), self.parameters), _parsed(self.inputs or {})
         if self.table is None:
-            changed = run_script(self.warehouse(), query)
+            changed = run_script(self.warehouse(), query, inputs)
             self.log.info("The script committed. Its statements wrote or deleted %s rows.", f"{changed:,}")
             return {"table": None, "rows_read": 0, "rows_written": changed, "rows_rejected": 0}
-        return self.report(write_query(self.warehouse(), self.load(context), query.bound), context)
+        load = self.load(context)
+        outcome = write_query(self.warehouse(), load, lambda connection: select_with(inputs, query.bound(connection)))
+        return self.report(outcome, context)
+
+
+def _parsed(inputs: Mapping[str, object]) -> dict[str, TableName]:
+    for name in inputs:
+        if not isinstance(name, str) or not 0 < len(name.encode()) <= MAX_NAME_BYTES or "\0" in name:
+            raise ConfigError(f"inputs has the name {name!r}. A name is text of 1 to {MAX_NAME_BYTES} bytes.")
+    return {name: TableName.parse(str(table), f"inputs[{name!r}]") for name, table in inputs.items()}

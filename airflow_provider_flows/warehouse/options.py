@@ -12,6 +12,7 @@ from airflow_provider_flows.records.steps import Step
 if TYPE_CHECKING:
     from psycopg import sql
 
+    from airflow_provider_flows.warehouse.checked import CheckedTable
     from airflow_provider_flows.warehouse.connection import Connection
     from airflow_provider_flows.warehouse.runs import Run
     from airflow_provider_flows.warehouse.tables import TableName
@@ -24,8 +25,8 @@ CHOICES = {
 
 
 class Check(Protocol):
-    def verify(self, connection: Connection, table: TableName) -> None:
-        """Raise `DataError` unless the table, as it is about to be committed, is good."""
+    def failure(self, table: CheckedTable) -> str | None:
+        """What is wrong with the table as it is about to be committed, if anything."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +60,7 @@ class WriteOptions:
             raise ConfigError("types maps columns to the names of PostgreSQL types, such as {'zip': 'text'}.")
         if not _list_of(self.steps, lambda step: isinstance(step, Step) or callable(step)):
             raise ConfigError("steps is a list of steps, such as [Hash('id', into='key')], or of functions.")
-        if not _list_of(self.checks, lambda check: hasattr(check, "verify")):
+        if not _list_of(self.checks, lambda check: hasattr(check, "failure")):
             raise ConfigError("checks is a list of checks, such as [NotNull('id')].")
 
 

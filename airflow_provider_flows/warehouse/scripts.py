@@ -1,14 +1,20 @@
 """Runs the user's statements, all or none."""
 
+import re
+
 from airflow_provider_flows.warehouse.connection import Warehouse
+from airflow_provider_flows.warehouse.inputs import Inputs, create_views, refuse_vanishing_views
 from airflow_provider_flows.warehouse.queries import Query
 
 _WRITING = ("INSERT", "UPDATE", "DELETE", "MERGE", "SELECT")
+_TEMPORARY_VIEW = re.compile(r"\btemp(orary)?\s+(recursive\s+)?view\b", re.IGNORECASE)
 
 
-def run_script(warehouse: Warehouse, query: Query) -> int:
+def run_script(warehouse: Warehouse, query: Query, inputs: Inputs) -> int:
     """The number of rows that its statements wrote or deleted."""
     with warehouse.connect() as connection, connection.transaction():
+        if inputs:
+            create_views(connection, inputs)
         cursor = connection.execute(query.script(connection))
         changed = 0
         for result in cursor.results():
@@ -16,4 +22,6 @@ def run_script(warehouse: Warehouse, query: Query) -> int:
             status = result.statusmessage or ""
             if status.startswith(_WRITING) and not (status.startswith("SELECT") and result.description):
                 changed += result.rowcount
+        if inputs and not _TEMPORARY_VIEW.search(query.text):
+            refuse_vanishing_views(connection, inputs)
         return changed

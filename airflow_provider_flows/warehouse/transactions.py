@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from airflow_provider_flows.reporting import Stages
 from airflow_provider_flows.warehouse.catalog import read_table, resolve_types, save_notes
+from airflow_provider_flows.warehouse.checked import run_checks
 from airflow_provider_flows.warehouse.connection import Connection, begin, lock, one
 from airflow_provider_flows.warehouse.incoming import Incoming
 from airflow_provider_flows.warehouse.loads import Outcome, Overlap, check_history, record_load
@@ -95,8 +96,7 @@ class LoadTransaction:
         self.outcome.rows_written = written.written
         if self.options.checks:
             with self.stages("check"):
-                for check in self.options.checks:
-                    check.verify(self.connection, self.load.table)
+                run_checks(self.connection, self.load)
         if self.load.before_commit:
             self.load.before_commit(self.connection, written.relation if written.incoming else None)
         record_load(self.connection, self.load, self.outcome, self._started_at, self._request, written.row_version)

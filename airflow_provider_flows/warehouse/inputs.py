@@ -1,0 +1,56 @@
+"""Lets the user's SQL call warehouse tables by names of its own, without any change to its text."""
+
+from collections.abc import Mapping
+
+from psycopg import sql
+
+from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.warehouse.connection import Connection, run
+from airflow_provider_flows.warehouse.incoming import scratch_name
+from airflow_provider_flows.warehouse.tables import TableName
+
+Inputs = Mapping[str, TableName]
+
+
+def select_with(inputs: Inputs, select: sql.Composable) -> sql.Composable:
+    """PostgreSQL plans the result as if the SELECT named the tables themselves."""
+    if not inputs:
+        return select
+    tables = (
+        sql.SQL("{} AS NOT MATERIALIZED (TABLE {})").format(sql.Identifier(name), table.identifier)
+        for name, table in _spellings(inputs).items()
+    )
+    return sql.SQL("WITH {} SELECT * FROM ({}) AS _flows_select").format(sql.SQL(", ").join(tables), select)
+
+
+def create_views(connection: Connection, inputs: Inputs) -> None:
+    """Temporary views, which a script can also write through, until the transaction ends."""
+    # A view has no ON COMMIT DROP, but it goes with a table that it depends on.
+    anchor = sql.Identifier("pg_temp", scratch_name())
+    run(connection, "CREATE TEMPORARY TABLE {anchor} () ON COMMIT DROP", anchor=anchor)
+    for name, table in _spellings(inputs).items():
+        run(
+            connection,
+            "CREATE TEMPORARY VIEW {name} AS SELECT * FROM {table} WHERE CAST(NULL AS {anchor}) IS NULL",
+            name=sql.Identifier(name),
+            table=table.identifier,
+            anchor=anchor,
+        )
+
+
+def refuse_vanishing_views(connection: Connection, inputs: Inputs) -> None:
+    """PostgreSQL makes a view temporary when it reads a temporary one, and says so only in a notice."""
+    query = """SELECT relname FROM pg_class
+               WHERE relnamespace = pg_my_temp_schema() AND relkind = 'v' AND relname <> ALL (%s)"""
+    if view := connection.execute(query, [list(_spellings(inputs))]).fetchone():
+        raise ConfigError(
+            f"The script's view {view[0]!r} reads a name from inputs=, so it would end with the script. Nothing was "
+            "written. Name the table itself in the view, or write CREATE TEMPORARY VIEW."
+        )
+
+
+def _spellings(inputs: Inputs) -> dict[str, TableName]:
+    """Each name as given, and as PostgreSQL reads it without quotes where that leaves no doubt."""
+    folded = [name.encode().lower().decode() for name in inputs]
+    unquoted = {name: table for name, table in zip(folded, inputs.values(), strict=True) if folded.count(name) == 1}
+    return {**unquoted, **inputs}
