@@ -15,17 +15,55 @@ _REST_CONNECTION = {
         "auth": {
             "label": "Authentication",
             "description": "If empty: basic with a login, bearer with only a password, otherwise none.",
-            "schema": {"type": ["string", "null"], "enum": ["none", "basic", "bearer", "api_key"]},
+            "schema": {
+                "type": ["string", "null"],
+                "enum": ["none", "basic", "bearer", "api_key", "login", "oauth2_client", "oauth2_refresh"],
+            },
+        },
+        "auth_url": {
+            "label": "Login or token URL",
+            "description": "For login and OAuth 2. Absolute, or relative to the base URL.",
+            "schema": {"type": ["string", "null"]},
+        },
+        "auth_body": {
+            "label": "Login body",
+            "description": "JSON with {login} and {password} in its values. If empty: username and password.",
+            "schema": {"type": ["string", "null"]},
+        },
+        "auth_field": {
+            "label": "Token field",
+            "description": "Where the token is in the login's reply. If empty: token, else access_token.",
+            "schema": {"type": ["string", "null"]},
+        },
+        "scope": {
+            "label": "OAuth 2 scope",
+            "description": "Several are parted by spaces.",
+            "schema": {"type": ["string", "null"]},
+        },
+        "refresh_secret": {
+            "label": "Refresh token",
+            "description": "For oauth2_refresh. If the API rotates it, its successors are kept in PostgreSQL.",
+            "schema": {"type": ["string", "null"], "format": "password"},
         },
         "key_name": {
             "label": "API key name",
-            "description": "The header or query parameter that carries the key. X-API-Key if empty.",
+            "description": "What carries the key or token. If empty: X-API-Key, or Authorization after a login.",
             "schema": {"type": ["string", "null"]},
         },
         "key_in": {
             "label": "Send the API key in",
             "description": "A header if empty.",
             "schema": {"type": ["string", "null"], "enum": ["header", "query"]},
+        },
+        "rate_limit": {
+            "label": "Rate limit",
+            "description": "For all workers together, such as 10/second or 5000/hour.",
+            "schema": {"type": ["string", "null"]},
+        },
+        "state_conn_id": {
+            "label": "State connection",
+            "description": "The PostgreSQL connection that shares the token and rate limit. postgres_default if empty.",
+            "schema": {"type": ["string", "null"]},
         },
         "timeout": {
             "label": "Timeout in seconds",

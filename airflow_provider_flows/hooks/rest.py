@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow.providers.http.hooks.http import HttpHook
+from airflow.sdk.exceptions import AirflowNotFoundException
 from airflow.sdk.log import mask_secret
 from requests import PreparedRequest, Response, Session
+from urllib3.util.request import body_to_chunks
 
-from airflow_provider_flows.errors import FlowsError
+from airflow_provider_flows.errors import ConfigError, FlowsError
 from airflow_provider_flows.rest.client import RestClient
 from airflow_provider_flows.rest.request import Request
 from airflow_provider_flows.rest.retries import RequestFailed
-from airflow_provider_flows.rest.settings import settings_of
+from airflow_provider_flows.rest.settings import Settings, settings_of
+from airflow_provider_flows.rest.transport import MEGABYTE
+
+if TYPE_CHECKING:
+    from airflow_provider_flows.warehouse.connection import Warehouse
 
 
 class RestApiHook(HttpHook):
-    """Authenticated, retried requests whose credentials go to the connection's own origin and nowhere else.
+    """Authenticated, paced, retried requests whose credentials go to the connection's own origin and nowhere else.
 
     `run` and `get_conn` work as in `HttpHook`, but the default method is GET, and errors are `FlowsError`.
 
@@ -36,11 +43,9 @@ class RestApiHook(HttpHook):
 
     @cached_property
     def client(self) -> RestClient:
-        client = RestClient(settings_of(self.get_connection(self.conn_id)))
-        for secret in client.secrets.credentials:
-            mask_secret(secret)
-        self.base_url = client.settings.base_url
-        return client
+        settings = settings_of(self.get_connection(self.conn_id))
+        self.base_url = settings.base_url
+        return RestClient(settings, _state_of(settings) if settings.shares_state else None, mask_secret)
 
     def get_conn(self, headers: dict[Any, Any] | None = None, extra_options: dict[str, Any] | None = None) -> Session:
         """Of `extra_options` only `check_response` applies; the connection sets timeouts, proxies and TLS."""
@@ -54,15 +59,31 @@ class RestApiHook(HttpHook):
         self.client.check(response)
 
     def test_connection(self) -> tuple[bool, str]:
-        """One GET of the connection's `test_path`, or else of its base URL."""
+        """One GET of the connection's `test_path`, or else of its base URL. It cancels no token that tasks use."""
         try:
-            path = self.client.settings.extras.test_path
-            response = self.client.send_once(Request("GET", self.client.url(path)).prepared())
+            with closing(self.client) as client:
+                if client.tokens:
+                    client.tokens.forget_failures()
+                path = client.settings.extras.test_path
+                response = client.send_once(Request("GET", client.url(path)).prepared())
             self.client.check(response, accept=() if path else (404, 405))
         except FlowsError as error:
             return False, str(error)
         answer = f"{self.client.transport.describe(response.request)} answered {response.status_code}."
         return True, answer if path else f"{answer} To be sure of the credentials, set a test path that needs them."
+
+
+def _state_of(settings: Settings) -> Warehouse:
+    from airflow_provider_flows.hooks.warehouse import warehouse_for
+
+    try:
+        return warehouse_for(settings.extras.state_conn_id)
+    except AirflowNotFoundException:
+        raise ConfigError(
+            f"Connection {settings.conn_id!r} shares its {'token' if settings.logs_in else 'rate limit'} through "
+            f"PostgreSQL, but there is no connection {settings.extras.state_conn_id!r}. "
+            "Set its `state_conn_id` to the warehouse's connection."
+        ) from None
 
 
 class _ClientSession(Session):
@@ -77,6 +98,8 @@ class _ClientSession(Session):
 
     def send(self, request: PreparedRequest, **kwargs: Any) -> Response:
         self._client.secrets.add_named(request.headers)
+        if request.body is not None and not isinstance(request.body, str | bytes):
+            request = _with_body_read(request)
         last: Response | None = None
 
         def read(response: Response) -> Response:
@@ -92,3 +115,13 @@ class _ClientSession(Session):
             if last is None or error.status is None:
                 raise
             return last
+
+
+def _with_body_read(request: PreparedRequest) -> PreparedRequest:
+    """A file or generator would be empty when the request is sent again."""
+    parts = body_to_chunks(request.body, "POST", MEGABYTE).chunks or ()
+    whole = request.copy()
+    whole.body = b"".join(part.encode() if isinstance(part, str) else part for part in parts)
+    whole.headers.pop("Transfer-Encoding", None)
+    whole.prepare_content_length(whole.body)
+    return whole

@@ -1,21 +1,29 @@
-"""Requests to one connection's API: authenticated, retried, and with credentials for its own origin only."""
+"""Requests to one connection's API: authenticated, paced, retried, and with credentials for its own origin only."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import TypeVar
-from urllib.parse import urljoin, urlsplit
+from typing import TYPE_CHECKING, TypeVar
+from urllib.parse import urlsplit
 
 import requests
 from requests import PreparedRequest, Response
 from requests.structures import CaseInsensitiveDict
-from urllib3.util import parse_url
 
 from airflow_provider_flows import __version__
-from airflow_provider_flows.rest.auth import credentials_of
+from airflow_provider_flows.rest.auth import Credentials, carrying, fixed_credentials
+from airflow_provider_flows.rest.origins import is_within, origin_of, redirected
+from airflow_provider_flows.rest.origins import linked_url as linked_url
+from airflow_provider_flows.rest.pacing import Pacer
 from airflow_provider_flows.rest.quoting import header_values, rewrite_query, with_query
-from airflow_provider_flows.rest.retries import RequestRefused, with_retries
+from airflow_provider_flows.rest.retries import RequestRefused, seconds_to_wait, with_retries
 from airflow_provider_flows.rest.secrets import Secrets
 from airflow_provider_flows.rest.settings import Settings
-from airflow_provider_flows.rest.transport import Transport
+from airflow_provider_flows.rest.transport import Transport, is_throttled
+
+if TYPE_CHECKING:
+    from airflow_provider_flows.rest.tokens import SharedTokens
+    from airflow_provider_flows.warehouse.connection import Warehouse
 
 T = TypeVar("T")
 
@@ -28,20 +36,50 @@ _PUBLIC_HEADERS = {"user-agent", "accept", "accept-encoding", "accept-language",
 
 
 class RestClient:
-    """Safe to share between threads."""
+    """Safe to share between threads.
 
-    def __init__(self, settings: Settings) -> None:
+    :param state: Where tokens and the rate limit are shared, for a connection that `shares_state`.
+    :param also_mask: Is told each credential, tokens included.
+    """
+
+    def __init__(
+        self, settings: Settings, state: Warehouse | None = None, also_mask: Callable[[str], None] | None = None
+    ) -> None:
         self.settings = settings
-        self.secrets = Secrets()
+        self.secrets = Secrets(also_mask)
         self.transport = Transport(settings.transport, self.secrets)
-        self._origin = _origin(settings.base_url)
-        self._credentials = credentials_of(settings, self.secrets)
-        self._headers = header_values({**_DEFAULT_HEADERS, **self._credentials.headers, **settings.headers})
+        self._origin = origin_of(settings.base_url)
+        self._credentials = fixed_credentials(settings, self.secrets)
+        self._headers = header_values(settings.headers)
         self._cookies: dict[str, str | None] = {}
         self.secrets.add_named(settings.headers)
         for name, value in settings.headers.items():
             if name.lower() not in _PUBLIC_HEADERS:
                 self.secrets.add(str(value), sure=False)
+        self._pacer = Pacer(None)
+        self.tokens: SharedTokens | None = None
+        if state:
+            self._share(state)
+
+    def _share(self, state: Warehouse) -> None:
+        # Imported here, so that other connections load neither the database driver nor the cipher.
+        from airflow_provider_flows.rest.budget import Budget
+        from airflow_provider_flows.rest.logins import Login
+        from airflow_provider_flows.rest.token_store import TokenStore
+        from airflow_provider_flows.rest.tokens import SharedTokens
+
+        settings = self.settings
+        self._pacer = Pacer(Budget(state, settings))
+        if settings.logs_in:
+            url = self.url(settings.extras.auth_url.strip())
+            headers = {**_DEFAULT_HEADERS, **(self._headers if self._is_ours(url) else {})}
+            login = Login(settings, url, headers, self.transport, self.secrets)
+            self.tokens = SharedTokens(settings.conn_id, TokenStore(state, settings, url), login, self.secrets)
+
+    def close(self) -> None:
+        """Let go of all sockets. A later request opens new ones."""
+        self.transport.close()
+        self._pacer.close()
 
     def url(self, path: str) -> str:
         """`path` under the base URL, with or without a leading slash. A whole URL stays as it is."""
@@ -61,7 +99,7 @@ class RestClient:
             response = self._exchange(request)
             if not (response.is_redirect and extras.allow_redirects):
                 return response
-            request = _redirected(request, response)
+            request = redirected(request, response)
         raise RequestRefused(
             f"{self.transport.describe(request)} is still redirected after {extras.max_redirects} redirects. "
             "Check the base URL and the credentials."
@@ -74,34 +112,47 @@ class RestClient:
         error = self.transport.status_error(response)
         if error.status in (401, 403) and not self._is_ours(response.url):
             error.args = (f"{error} That is not the connection's origin, so it was sent no credentials.",)
+        elif error.status == 401 and self.tokens:
+            error.args = (f"{error} The login works, but new tokens were refused too: check `key_name` and `scope`.",)
         raise error
 
     def _is_ours(self, url: str) -> bool:
-        origin = _origin(url)
-        return origin == self._origin or (
-            self._origin[::2] == ("http", 80) and origin == ("https", self._origin[1], 443)
-        )
+        return is_within(url, self._origin)
 
     def _exchange(self, request: PreparedRequest) -> Response:
         url = str(request.url)
-        if _origin(url) == ("http", self._origin[1], 80) and self._origin[::2] == ("https", 443):
+        if origin_of(url) == ("http", self._origin[1], 80) and self._origin[::2] == ("https", 443):
             # An API behind a TLS proxy often links to itself with http.
             url = urlsplit(url)._replace(scheme="https", netloc=urlsplit(self.settings.base_url).netloc).geturl()
-        ours = self._is_ours(url)
-        sent = request.copy()
-        sent.url, sent.headers = self._signed(url, request) if ours else self._anonymous(url, request)
-        response = self.transport.exchange(sent, with_certificate=ours)
-        if ours and "Set-Cookie" in response.headers:
-            self._cookies = {**self._cookies, **response.cookies.get_dict()}
+        if not self._is_ours(url):
+            sent = request.copy()
+            sent.url, sent.headers = self._anonymous(url, request)
+            response = self.transport.exchange(sent, with_certificate=False)
+        elif self.tokens:
+            response = self.tokens.send(
+                lambda token: self._send_signed(url, request, carrying(token, self.settings)), self._pacer.wait_for_turn
+            )
+        else:
+            self._pacer.wait_for_turn()
+            response = self._send_signed(url, request, self._credentials)
         response.url, response.request = url, request  # Callers may log these.
         return response
 
-    def _signed(self, url: str, request: PreparedRequest) -> tuple[str, CaseInsensitiveDict[str | bytes]]:
-        headers: CaseInsensitiveDict[str | bytes] = CaseInsensitiveDict(self._headers)
+    def _send_signed(self, url: str, request: PreparedRequest, credentials: Credentials) -> Response:
+        sent = request.copy()
+        sent.url = with_query(url, credentials.query)
+        sent.headers = CaseInsensitiveDict({**_DEFAULT_HEADERS, **credentials.headers, **self._headers})
+        if self.tokens:  # The connection's own header of that name may be meant for the login.
+            sent.headers.update(credentials.headers)
         if self._cookies:
-            headers.setdefault("Cookie", "; ".join(f"{name}={value}" for name, value in self._cookies.items()))
-        headers.update(request.headers)
-        return with_query(url, self._credentials.query), headers
+            sent.headers.setdefault("Cookie", "; ".join(f"{name}={value}" for name, value in self._cookies.items()))
+        sent.headers.update(request.headers)
+        response = self.transport.exchange(sent)
+        if "Set-Cookie" in response.headers:
+            self._cookies = {**self._cookies, **response.cookies.get_dict()}
+        if is_throttled(response):
+            self._pacer.pause(seconds_to_wait(response.headers.get("Retry-After")))
+        return response
 
     def _anonymous(self, url: str, request: PreparedRequest) -> tuple[str, CaseInsensitiveDict[str | bytes]]:
         """Any header may be a credential, and the server may have copied one into the URL that it sent us to."""
@@ -113,32 +164,3 @@ class RestClient:
             )
         public = {name: value for name, value in request.headers.items() if name.lower() in _PUBLIC_HEADERS}
         return url, CaseInsensitiveDict({**_DEFAULT_HEADERS, **public})
-
-
-def _origin(url: str) -> tuple[str, str, int]:
-    """As the library that connects reads the URL, which is not always as `urlsplit` does."""
-    try:
-        parts = parse_url(url)
-    except ValueError:
-        return "", "", 0
-    return parts.scheme or "", parts.host or "", parts.port or (443 if parts.scheme == "https" else 80)
-
-
-def _redirected(request: PreparedRequest, response: Response) -> PreparedRequest:
-    moved = request.copy()
-    moved.url = linked_url(response, response.headers["Location"].encode("latin-1").decode(errors="replace"))
-    # Only 303 says that the answer is elsewhere. After the others, dropping the body would ask another question.
-    if response.status_code == 303:
-        moved.method, moved.body = "GET", None
-        for name in ("Content-Type", "Content-Length"):
-            moved.headers.pop(name, None)
-    return moved
-
-
-def linked_url(response: Response, link: str) -> str:
-    """The URL that a reply points to, spelt so that every parser finds the same host in it."""
-    try:
-        return parse_url(urljoin(response.url, link.strip()))._replace(auth=None, fragment=None).url
-    except ValueError:
-        pass
-    raise RequestRefused("The API sent a redirect or a next link that is not a valid URL.")

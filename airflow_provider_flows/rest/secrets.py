@@ -3,7 +3,8 @@
 import html
 import logging
 import re
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
 from typing import Any
 from weakref import WeakSet
 
@@ -33,9 +34,14 @@ def masked(value: Any) -> Any:
 
 
 class Secrets:
-    """The credentials of one client, recognised however a server spells them back: in a URL, JSON or HTML."""
+    """The credentials of one client, recognised however a server spells them back: in a URL, JSON or HTML.
 
-    def __init__(self) -> None:
+    :param also_mask: Is told each credential, once.
+    """
+
+    def __init__(self, also_mask: Callable[[str], None] | None = None) -> None:
+        self._also_mask = also_mask
+        self._adding = threading.Lock()
         # Replaced, never changed in place, since other threads may be reading.
         self._in_text: dict[str, re.Pattern[str]] = {}
         self._in_data: dict[re.Pattern[bytes], bytes] = {}
@@ -47,14 +53,18 @@ class Secrets:
         if not secret or len(secret) < (_SHORTEST if sure else _SHORTEST_IN_DATA) or secret in self.credentials:
             return
         pattern = "".join(map(_spellings, secret))
-        known = {**self._in_text, secret: re.compile(pattern)}
-        self._in_text = dict(sorted(known.items(), key=lambda item: -len(item[0])))
-        if not sure:
-            return
-        self.credentials |= {secret}
-        if not _could_be_data(secret):
-            plain_part = max(re.split(r"[^A-Za-z0-9]", secret), key=len)
-            self._in_data = {**self._in_data, re.compile(pattern.encode()): plain_part.encode()}
+        with self._adding:
+            known = {**self._in_text, secret: re.compile(pattern)}
+            self._in_text = dict(sorted(known.items(), key=lambda item: -len(item[0])))
+            if not sure:
+                return
+            if not _could_be_data(secret):
+                plain_part = max(re.split(r"[^A-Za-z0-9]", secret), key=len)
+                in_data = {**self._in_data, re.compile(pattern.encode()): plain_part.encode()}
+                self._in_data = dict(sorted(in_data.items(), key=lambda item: -len(item[0].pattern)))
+            self.credentials |= {secret}
+        if self._also_mask:
+            self._also_mask(secret)
 
     def add_named(self, values: Any) -> None:
         """Add those of nested headers, parameters or members whose names suggest a credential."""

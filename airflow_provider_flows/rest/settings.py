@@ -3,11 +3,13 @@
 import difflib
 import json
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
+import jmespath
 import msgspec
 
 from airflow_provider_flows.errors import ConfigError
@@ -16,11 +18,15 @@ from airflow_provider_flows.rest.transport import TransportOptions
 
 log = logging.getLogger(__name__)
 
-AUTH_KINDS = ("none", "basic", "bearer", "api_key")
+LOGIN_KINDS = ("login", "oauth2_client", "oauth2_refresh")
+AUTH_KINDS = ("none", "basic", "bearer", "api_key", *LOGIN_KINDS)
 
 _ALIASES = {"verify_ssl": "verify", "proxy": "proxies"}
 _HTTP_HOOK_ONLY = {"stream", "check_response", "srv_lookup"}
 _DEFAULTS = TransportOptions()
+_LOGIN_BODY = {"username": "{login}", "password": "{password}"}
+_PERIODS = {"second": 1, "sec": 1, "s": 1, "minute": 60, "min": 60, "hour": 3600, "h": 3600, "day": 86400}
+_RATE = re.compile(rf"(\d+(?:\.\d+)?) */ *([1-9]\d*)? *({'|'.join(_PERIODS)})s?")
 
 
 class Connection(Protocol):
@@ -40,7 +46,15 @@ class Connection(Protocol):
 
 class Extras(msgspec.Struct, frozen=True):
     auth: str | None = None
-    key_name: str = "X-API-Key"
+    auth_url: str = ""
+    auth_body: dict[str, Any] | str = "json"
+    auth_field: str = ""
+    scope: str | list[str] = ""
+    refresh_secret: str = ""
+    login_timeout: float = 20.0
+    rate_limit: str = ""
+    state_conn_id: str = "postgres_default"
+    key_name: str = ""
     key_in: Literal["header", "query"] = "header"
     headers: dict[str, Any] | str = {}
     test_path: str = ""
@@ -65,6 +79,25 @@ class Settings:
     headers: Mapping[str, Any] = field(repr=False)
     extras: Extras = field(repr=False)
     transport: TransportOptions = field(repr=False)
+    login_body: dict[str, Any] = field(repr=False)
+    login_as_form: bool
+    request_interval: float  # seconds, or 0 without a rate limit
+
+    @property
+    def logs_in(self) -> bool:
+        return self.auth in LOGIN_KINDS
+
+    @property
+    def shares_state(self) -> bool:
+        return self.logs_in or self.request_interval > 0
+
+    @property
+    def scope(self) -> str:
+        return self.extras.scope if isinstance(self.extras.scope, str) else " ".join(self.extras.scope)
+
+    @property
+    def refresh_secret(self) -> str:
+        return self.extras.refresh_secret.strip()
 
 
 def settings_of(connection: Connection) -> Settings:
@@ -92,8 +125,63 @@ def _read(connection: Connection) -> Settings:
     auth = extras.auth or ("basic" if login else "bearer" if password and not plain_http else "none")
     if auth not in AUTH_KINDS:
         raise ValueError(f"`auth` must be one of {', '.join(AUTH_KINDS)}.")
-    headers |= _headers(extras.headers)
-    return Settings(connection.conn_id, base_url, auth, login, password, headers, extras, _transport(extras))
+    headers |= _object(extras.headers, "headers")
+    body, as_form = _login_body(extras.auth_body) if auth == "login" else ({}, True)
+    settings = Settings(
+        conn_id=connection.conn_id,
+        base_url=base_url,
+        auth=auth,
+        login=login,
+        password=password,
+        headers=headers,
+        extras=extras,
+        transport=_transport(extras),
+        login_body=body,
+        login_as_form=as_form,
+        request_interval=_request_interval(extras.rate_limit),
+    )
+    _check_login(settings)
+    return settings
+
+
+def _check_login(settings: Settings) -> None:
+    auth, extras = settings.auth, settings.extras
+    if not settings.logs_in:
+        if extras.auth_url and not extras.auth:
+            raise ValueError(f"with an `auth_url`, set `auth` to one of {', '.join(LOGIN_KINDS)}.")
+        return
+    if not extras.auth_url:
+        raise ValueError(f"`{auth}` needs `auth_url`, the address that hands out tokens.")
+    if not 0 < extras.login_timeout <= 3600:
+        raise ValueError("`login_timeout` must be above 0, and at most 3600.")
+    if auth == "oauth2_refresh" and not settings.refresh_secret:
+        raise ValueError("`oauth2_refresh` needs the refresh token in `refresh_secret`.")
+    if auth == "oauth2_client" and not settings.login:
+        raise ValueError("`oauth2_client` needs the client id as the login, and the client secret as the password.")
+    if "{password}" in json.dumps(settings.login_body) and not settings.password:
+        raise ValueError("`login` needs a password.")
+    try:
+        jmespath.compile(extras.auth_field or "@")
+    except ValueError:
+        raise ValueError('`auth_field` must be JMESPath, such as data.token. Put a name with a dash in "".') from None
+
+
+def _login_body(given: dict[str, Any] | str) -> tuple[dict[str, Any], bool]:
+    """The members of a login's body, and whether they go as a form."""
+    if given in ("json", "form"):
+        return _LOGIN_BODY, given == "form"
+    if isinstance(given, str) and re.match(r"[^\s{=]+=", given):
+        return dict(parse_qsl(given.strip(), keep_blank_values=True)), True
+    return _object(given, "auth_body"), False
+
+
+def _request_interval(rate_limit: str) -> float:
+    if not rate_limit:
+        return 0.0
+    rate = _RATE.fullmatch(rate_limit.strip().lower())
+    if not rate or not float(rate[1]):
+        raise ValueError("`rate_limit` must be like 10/second, 600/minute, 5000/hour or 100/15 minutes.")
+    return int(rate[2] or 1) * _PERIODS[rate[3]] / float(rate[1])
 
 
 def _extras(given: dict[str, Any]) -> Extras:
@@ -117,11 +205,12 @@ def _is_for_login(name: str) -> bool:
     return name.lower().endswith(("_secret", "refresh_token"))
 
 
-def _headers(given: dict[str, Any] | str) -> dict[str, Any]:
-    headers = json.loads(given) if isinstance(given, str) and given.lstrip().startswith("{") else given
-    if not isinstance(headers, dict):
-        raise ValueError("the extra `headers` must be a JSON object.")
-    return headers
+def _object(given: dict[str, Any] | str, name: str) -> dict[str, Any]:
+    """The connection form saves an object as text."""
+    try:
+        return msgspec.json.decode(given, type=dict[str, Any]) if isinstance(given, str) else given
+    except msgspec.DecodeError:
+        raise ValueError(f"the extra `{name}` must be a JSON object.") from None
 
 
 def _address(connection: Connection, default_scheme: str) -> tuple[str, str, str]:

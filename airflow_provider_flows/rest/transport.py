@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 import requests
 import urllib3
-from requests.adapters import HTTPAdapter
 
 from airflow_provider_flows.errors import FlowsError
+from airflow_provider_flows.rest.deadlines import DeadlineAdapter
 from airflow_provider_flows.rest.retries import RequestFailed, RequestRefused, seconds_to_wait
 from airflow_provider_flows.rest.secrets import Secrets
 
@@ -41,13 +41,21 @@ class TransportOptions:
     trust_env: bool = True
 
 
+def is_throttled(response: requests.Response) -> bool:
+    """Some APIs, such as GitHub's, answer 403 where others answer 429."""
+    if response.status_code != 403:
+        return response.status_code == 429
+    headers = response.headers
+    return seconds_to_wait(headers.get("Retry-After")) is not None or headers.get("X-RateLimit-Remaining") == "0"
+
+
 class Transport:
     """Safe to share between threads. It follows no redirect, and reads no `.netrc`."""
 
     def __init__(self, options: TransportOptions, secrets: Secrets) -> None:
         self._options = options
         self._secrets = secrets
-        self._adapter = HTTPAdapter(pool_maxsize=KEPT_CONNECTIONS)
+        self._adapter = DeadlineAdapter(pool_maxsize=KEPT_CONNECTIONS)
         self._proxies: dict[str, dict[str, str]] = {}
         self._verify = options.verify
         if options.verify is True and options.trust_env:
@@ -56,24 +64,40 @@ class Transport:
     def close(self) -> None:
         self._adapter.close()
 
-    def exchange(self, request: requests.PreparedRequest, *, with_certificate: bool = True) -> requests.Response:
-        """Send the request and read the whole reply, whatever its status."""
-        deadline = time.monotonic() + self._options.timeout * TIMEOUTS_PER_REPLY
+    def exchange(
+        self, request: requests.PreparedRequest, *, with_certificate: bool = True, deadline: float | None = None
+    ) -> requests.Response:
+        """Send the request and read the whole reply, whatever its status. A login has its own monotonic `deadline`."""
+        began, timeout = time.monotonic(), self._options.timeout
+        ends = deadline or began + timeout * TIMEOUTS_PER_REPLY
         try:
-            response = self._adapter.send(
+            if ends <= began:
+                raise TimeoutError
+            response: requests.Response = self._adapter.send_by(
+                ends,
                 request,
                 stream=True,
-                timeout=self._options.timeout,
+                timeout=min(timeout, ends - began),
                 verify=self._verify,
                 cert=self._options.cert if with_certificate else None,
                 proxies=self._proxies_for(str(request.url)),
             )
             with response:
-                response._content = self._read(response, deadline)
+                response._content = self._read(response)
                 vars(response)["_content_consumed"] = True
             return response
         except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
             failure = self._failure(request, error)
+        if deadline and time.monotonic() >= deadline:
+            failure = RequestFailed(
+                f"{self.describe(request)} did not finish in time. "
+                "If logins are just slow, raise the connection's `login_timeout`."
+            )
+        elif time.monotonic() >= ends:
+            failure = RequestFailed(
+                f"{self.describe(request)} was still sending its reply after {ends - began:g} s. "
+                "Ask for smaller pages, or raise the connection's `timeout`."
+            )
         raise failure  # Out here, so that the original, which quotes the URL, is not in the chain.
 
     def describe(self, request: requests.PreparedRequest) -> str:
@@ -84,18 +108,16 @@ class Transport:
         text = " ".join(self._secrets.scrub(body[: 64 * 1024].decode(errors="replace")).split())
         return text[:EXCERPT_LENGTH] + "…" if len(text) > EXCERPT_LENGTH else text or "(no body)"
 
-    def status_error(self, response: requests.Response) -> RequestFailed | RequestRefused:
+    def status_error(self, response: requests.Response, advice: str = "") -> RequestFailed | RequestRefused:
         status, headers = response.status_code, response.headers
         reason = self._secrets.scrub(response.reason or "")
         message = f"{self.describe(response.request)} answered {status} {reason}: {self.excerpt(response.content)}"
         wait = seconds_to_wait(headers.get("Retry-After"))
-        throttled = status == 429 or (
-            status == 403 and (wait is not None or headers.get("X-RateLimit-Remaining") == "0")
-        )
+        throttled = is_throttled(response)
         if throttled or status in _PASSING_CLIENT_ERRORS or (status >= 500 and status not in _LASTING_SERVER_ERRORS):
             asked = "" if wait is None else f" It asks to wait {wait:,.0f} s."
             return RequestFailed(message + asked, status, wait, without_effect=throttled)
-        return RequestRefused(f"{message} {_ADVICE.get(status, '')}".rstrip(), status)
+        return RequestRefused(f"{message} {advice or _ADVICE.get(status, '')}".rstrip(), status)
 
     def _proxies_for(self, url: str) -> dict[str, str]:
         # Looking through the environment costs more than a request on a fast network, so it is done once a host.
@@ -107,7 +129,7 @@ class Transport:
                 self._secrets.add(requests.utils.get_auth_from_url(proxy)[1], sure=False)
         return self._proxies[host]
 
-    def _read(self, response: requests.Response, deadline: float) -> bytes:
+    def _read(self, response: requests.Response) -> bytes:
         parts, size = [], 0
         compressed = "Content-Encoding" in response.headers  # Decoding costs a copy even where there is none to do.
         while part := response.raw.read1(4 * MEGABYTE, decode_content=compressed):
@@ -117,12 +139,6 @@ class Transport:
                 raise RequestRefused(
                     f"{self.describe(response.request)} sent more than {self._options.max_reply_mb:g} MB in one reply. "
                     "Ask for smaller pages, or raise the connection's `max_reply_mb`."
-                )
-            if time.monotonic() > deadline:
-                raise RequestFailed(
-                    f"{self.describe(response.request)} was still sending its reply after "
-                    f"{self._options.timeout * TIMEOUTS_PER_REPLY:g} s. "
-                    "Ask for smaller pages, or raise the connection's `timeout`."
                 )
         return b"".join(parts)
 
