@@ -81,9 +81,13 @@ class Spool:
             while rest:
                 rest = rest[self._file.write(rest) :]
         except OSError as error:
-            raise TransientError(
-                f"Cannot hold the load's rows in {tempfile.gettempdir()}: {error.strerror}. Nothing was written. "
-                "Free space there, or point TMPDIR at a larger disk."
-            ) from None
+            raise no_room(error) from None
         self._ends.append(self._file.tell())
         self.rows += batch.num_rows
+
+
+def no_room(error: OSError) -> TransientError:
+    return TransientError(
+        f"Cannot hold the load's rows in {tempfile.gettempdir()}: {error.strerror}. Nothing was written. "
+        "Free space there, or point TMPDIR at a larger disk."
+    )

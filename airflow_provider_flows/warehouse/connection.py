@@ -78,6 +78,15 @@ def begin(connection: Connection, *, portable: bool = True) -> None:
         connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED;" + settings)
 
 
+def is_alive(connection: Connection) -> bool:
+    """A long read can outlast an idle connection."""
+    try:
+        connection.execute("")
+    except psycopg.OperationalError:
+        return False
+    return True
+
+
 def lock(connection: Connection, name: str) -> None:
     """Wait for the advisory lock of that name, and hold it until the transaction ends."""
     connection.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"_flows {name}"])

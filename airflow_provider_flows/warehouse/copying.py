@@ -25,9 +25,12 @@ _PLAIN_TYPES = ("boolean", "bigint", "numeric", "date", "timestamp", "timestampt
 
 
 @contextmanager
-def copy_into(connection: Connection, table: sql.Identifier, columns: Sequence[Column]) -> Iterator[psycopg.Copy]:
+def copy_into(
+    connection: Connection, table: sql.Identifier, columns: Sequence[Column], *, binary: bool = False
+) -> Iterator[psycopg.Copy]:
     names = sql.SQL("({})").format(listed(column.name for column in columns)) if columns else sql.SQL("")
-    with connection.cursor().copy(sql.SQL("COPY {} {} FROM STDIN").format(table, names)) as copy:
+    statement = "COPY {} {} FROM STDIN (FORMAT binary)" if binary else "COPY {} {} FROM STDIN"
+    with connection.cursor().copy(sql.SQL(statement).format(table, names)) as copy:
         yield copy
 
 

@@ -1,8 +1,9 @@
 """The user's SQL, with its parameters put in as literals and never as code."""
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from psycopg import sql
@@ -12,7 +13,7 @@ from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.warehouse.connection import Connection
 
 _PLACEHOLDER = re.compile(r"%%|%\((\w+)\)s")
-_NOT_CODE = re.compile(
+NOT_CODE = re.compile(
     r"""(?P<comment>--[^\n\r]*|/\*)
       | (?<![\w$])[eE]'(?:[^'\\]|\\.|'')*' | '[^']*' | "[^"]*"
       | (?<![\w$])(?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag)""",
@@ -29,16 +30,24 @@ class Query:
 
     text: str
     parameters: Mapping[str, Any] | None = None
+    not_code: re.Pattern[str] = NOT_CODE  # finds the comments and quoted text of its dialect
 
     def bound(self, connection: Connection) -> sql.SQL:
         """One statement, ready to stand in brackets inside another. Execute the result without parameters."""
+        return sql.SQL(self.statement(partial(literal, connection)))
+
+    def placeholders(self) -> set[str]:
+        return set(filter(None, _PLACEHOLDER.findall(self._code())))
+
+    def statement(self, spell: Callable[[Any], str]) -> str:
+        """Like `bound`, with what `spell` gives in the place of each value."""
         code = self._code()
         end = len(code.rstrip("; \t\r\n"))
         if ";" in code[:end] or not end:
             raise ConfigError(
                 "sql must be one SELECT here. To run several statements, use TransformSqlOperator without table=."
             )
-        return sql.SQL(Query(self.text[:end], self.parameters)._with_literals(connection) + "\n")
+        return replace(self, text=self.text[:end])._with_values(spell) + "\n"
 
     def script(self, connection: Connection) -> sql.SQL:
         """Any number of statements, for a transaction that the caller owns."""
@@ -48,12 +57,12 @@ class Query:
             raise ConfigError(
                 f"The script runs in one transaction, which its {ending[1].upper()} would end. Remove that."
             )
-        return sql.SQL(self._with_literals(connection))
+        return sql.SQL(self._with_values(partial(literal, connection)))
 
     def _pieces(self) -> Iterator[tuple[str, str]]:
         """The text, cut into `code`, `comment` and `quoted`."""
         start = 0
-        while found := _NOT_CODE.search(self.text, start):
+        while found := self.not_code.search(self.text, start):
             end = _comment_end(self.text, found.start()) if found[0] == "/*" else found.end()
             yield "code", self.text[start : found.start()]
             yield "comment" if found["comment"] else "quoted", self.text[found.start() : end]
@@ -65,8 +74,8 @@ class Query:
         masks = {"comment": " ", "quoted": "'"}
         return "".join(masks[kind] * len(piece) if kind in masks else piece for kind, piece in self._pieces())
 
-    def _with_literals(self, connection: Connection) -> str:
-        def literal(found: re.Match[str], kind: str) -> str:
+    def _with_values(self, spell: Callable[[Any], str]) -> str:
+        def filled(found: re.Match[str], kind: str) -> str:
             name = found[1]
             if name is None:
                 return "%" if self.parameters else found[0]
@@ -78,12 +87,15 @@ class Query:
                 )
             if name not in (self.parameters or {}):
                 raise ConfigError(f"The SQL uses {found[0]}, and parameters= has no {name!r}. Add it.")
-            value = (self.parameters or {})[name]
-            return sql.Literal(
-                Jsonb(value) if isinstance(value, dict) else list(value) if isinstance(value, tuple) else value
-            ).as_string(connection)
+            return spell((self.parameters or {})[name])
 
-        return "".join(_PLACEHOLDER.sub(lambda found: literal(found, kind), piece) for kind, piece in self._pieces())  # noqa: B023
+        return "".join(_PLACEHOLDER.sub(lambda found: filled(found, kind), piece) for kind, piece in self._pieces())  # noqa: B023
+
+
+def literal(connection: Connection, value: Any) -> str:
+    return sql.Literal(
+        Jsonb(value) if isinstance(value, dict) else list(value) if isinstance(value, tuple) else value
+    ).as_string(connection)
 
 
 def _comment_end(text: str, start: int) -> int:

@@ -22,6 +22,14 @@ def field_ids(described: Sequence[tuple[str, str]]) -> list[str]:
     return [field_id(name) for name in names]
 
 
+def declared_fields(described: Sequence[tuple[str, str]], names: Mapping[str, str]) -> list[Field]:
+    return [Field(name, names[field_id(name)], type_, declared=True) for name, type_ in described]
+
+
+def row_number(row: int) -> str:
+    return f"row {row + 1:,} of the query"
+
+
 class QueryRows(Incoming):
     """`described` is the query's columns, as `catalog.describe` gives them; `names` has their stored names."""
 
@@ -33,9 +41,7 @@ class QueryRows(Incoming):
         names: Mapping[str, str],
         rejects: Rejects,
     ) -> None:
-        super().__init__(
-            connection, [Field(name, names[field_id(name)], type_, declared=True) for name, type_ in described]
-        )
+        super().__init__(connection, declared_fields(described, names))
         self._query = query
         self._types = dict(described)
         self._rejects = rejects

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 
-import psycopg
 import pyarrow as pa
 from psycopg import sql
 
@@ -18,13 +17,13 @@ from airflow_provider_flows.records.steps import Step
 from airflow_provider_flows.reporting import Progress
 from airflow_provider_flows.warehouse.catalog import describe
 from airflow_provider_flows.warehouse.child_tables import Family, clear_children, delete_orphans, keeping_whole
-from airflow_provider_flows.warehouse.connection import Connection, Warehouse
+from airflow_provider_flows.warehouse.connection import Connection, Warehouse, is_alive
 from airflow_provider_flows.warehouse.head_start import HeadStart, Prefilled
 from airflow_provider_flows.warehouse.loads import Outcome
 from airflow_provider_flows.warehouse.modes import Written
 from airflow_provider_flows.warehouse.options import Load
 from airflow_provider_flows.warehouse.planning import Column, Planner, ordered
-from airflow_provider_flows.warehouse.query_rows import QueryRows, field_ids
+from airflow_provider_flows.warehouse.query_rows import QueryRows, field_ids, row_number
 from airflow_provider_flows.warehouse.spooled_rows import SpooledRows, fields_of, name_fields
 from airflow_provider_flows.warehouse.tables import TableName
 from airflow_provider_flows.warehouse.transactions import LoadTransaction
@@ -37,7 +36,7 @@ def write_source(warehouse: Warehouse, source: Source, load: Load) -> Outcome:
         writer = _SourceWriter(transaction, source, resources)
         with transaction.stages("read"):
             writer.read()
-        if not _is_alive(transaction.connection):
+        if not is_alive(transaction.connection):
             writer.go_on_with(resources.enter_context(warehouse.connect()))
         with transaction.stages("write"):
             written = writer.write()
@@ -54,7 +53,7 @@ def write_query(warehouse: Warehouse, load: Load, query: Callable[[Connection], 
             select = query(connection)
             described = describe(connection, select)
             names = planner.names_of_query(field_ids(described))
-            rejects = Rejects(load.options.max_bad_rows, lambda row: f"row {row + 1:,} of the query")
+            rejects = Rejects(load.options.max_bad_rows, row_number)
             rows = QueryRows(connection, select, described, names, rejects)
             written = transaction.write(planner, rows, names)
             transaction.outcome.rows_read = written.incoming + len(rows.rejected)
@@ -184,12 +183,3 @@ class _SourceWriter:
                 self._write_family(child, child_spool, child_names, child_names, parent=(planner.table, array.name))
                 self._transaction.outcome.children[str(child.table)] = child_spool.rows
         return written
-
-
-def _is_alive(connection: Connection) -> bool:
-    """A long read can outlast an idle connection."""
-    try:
-        connection.execute("")
-    except psycopg.OperationalError:
-        return False
-    return True
