@@ -11,18 +11,28 @@ if TYPE_CHECKING:
     from airflow_provider_flows.hooks.powerbi import PowerBIHook as PowerBIHook
     from airflow_provider_flows.hooks.rest import RestApiHook as RestApiHook
     from airflow_provider_flows.operators.assets import table_asset as table_asset
+    from airflow_provider_flows.operators.databases import ExtractSqlOperator as ExtractSqlOperator
+    from airflow_provider_flows.operators.file import ExtractFileOperator as ExtractFileOperator
     from airflow_provider_flows.operators.flatten import FlattenJsonOperator as FlattenJsonOperator
     from airflow_provider_flows.operators.powerbi_push import PushRowsOperator as PushRowsOperator
     from airflow_provider_flows.operators.powerbi_refresh import RefreshDatasetOperator as RefreshDatasetOperator
     from airflow_provider_flows.operators.rest import Endpoint as Endpoint
     from airflow_provider_flows.operators.rest import ExtractRestOperator as ExtractRestOperator
     from airflow_provider_flows.operators.transform import TransformSqlOperator as TransformSqlOperator
+    from airflow_provider_flows.records.steps import Duplicate as Duplicate
+    from airflow_provider_flows.records.steps import Filter as Filter
     from airflow_provider_flows.records.steps import Hash as Hash
+    from airflow_provider_flows.records.steps import Rename as Rename
+    from airflow_provider_flows.records.steps import Replace as Replace
+    from airflow_provider_flows.records.steps import Select as Select
+    from airflow_provider_flows.records.steps import ToNumber as ToNumber
+    from airflow_provider_flows.records.steps import ToTimestamp as ToTimestamp
     from airflow_provider_flows.rest.paginators import CursorPages as CursorPages
     from airflow_provider_flows.rest.paginators import NextUrlPages as NextUrlPages
     from airflow_provider_flows.rest.paginators import NumberedPages as NumberedPages
     from airflow_provider_flows.rest.paginators import OffsetPages as OffsetPages
     from airflow_provider_flows.rest.paginators import SinglePage as SinglePage
+    from airflow_provider_flows.scheduling.dags import table_dags as table_dags
     from airflow_provider_flows.warehouse.checks import NotNull as NotNull
     from airflow_provider_flows.warehouse.checks import RowCount as RowCount
     from airflow_provider_flows.warehouse.checks import SqlCheck as SqlCheck
@@ -30,13 +40,23 @@ if TYPE_CHECKING:
     from airflow_provider_flows.warehouse.incremental import Incremental as Incremental
 
 _MODULES = {
+    "ExtractSqlOperator": "operators.databases",
+    "table_dags": "scheduling.dags",
     "SqlCheck": "warehouse.checks",
     "RowCount": "warehouse.checks",
     "Unique": "warehouse.checks",
     "NotNull": "warehouse.checks",
     "FlattenJsonOperator": "operators.flatten",
     "table_asset": "operators.assets",
+    "ExtractFileOperator": "operators.file",
+    "Duplicate": "records.steps",
+    "Filter": "records.steps",
     "Hash": "records.steps",
+    "Rename": "records.steps",
+    "Replace": "records.steps",
+    "Select": "records.steps",
+    "ToNumber": "records.steps",
+    "ToTimestamp": "records.steps",
     "TransformSqlOperator": "operators.transform",
     "RestApiHook": "hooks.rest",
     "Endpoint": "operators.rest",

@@ -18,6 +18,7 @@ ROOT = Path(__file__).parent.parent
 
 # Users' DAGs import these, so a name may be added but never taken away.
 PUBLIC_NAMES = {
+    "ExtractSqlOperator",
     "SqlCheck",
     "RowCount",
     "Unique",
@@ -34,11 +35,20 @@ PUBLIC_NAMES = {
     "FlattenJsonOperator",
     "FlowsError",
     "Hash",
+    "ExtractFileOperator",
+    "Duplicate",
+    "Filter",
+    "Rename",
+    "Replace",
+    "Select",
+    "ToNumber",
+    "ToTimestamp",
     "PowerBIHook",
     "PushRowsOperator",
     "RefreshDatasetOperator",
     "RestApiHook",
     "TransformSqlOperator",
+    "table_dags",
 }
 AIRFLOW_LAYERS = {"hooks", "operators", "triggers", "scheduling", "cli"}
 HEAVY = {"pyarrow", "psycopg", "psycopg2", "requests", "msal", "msgspec", "cryptography", "numpy", "pandas", "rich"}

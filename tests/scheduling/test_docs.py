@@ -1,0 +1,24 @@
+import re
+
+from airflow_provider_flows import table_dags
+from demo.local_airflow import LocalAirflow
+from demo.rotating_api import RotatingTokenApi
+from tests.docs import DOCS, code_blocks
+
+PAGE = "scheduling.md"
+
+
+def test_the_example_has_the_slots_that_the_page_shows_and_runs_in_airflow(tmp_path, db, set_connection):
+    (tmp_path / "shop.yaml").write_text(code_blocks(PAGE, "yaml")[0])
+    (tmp_path / "shop.py").write_text(code_blocks(PAGE)[0])
+    shown = re.findall(r"^\| `(bronze_\w+)` \| `(.+)` \| `(.+)` \|$", (DOCS / PAGE).read_text(), re.MULTILINE)
+
+    dags = table_dags(tmp_path / "shop.yaml").values()
+    assert [(dag.dag_id, dag.tasks[0].table, dag.timetable.expression) for dag in dags] == shown
+
+    with LocalAirflow(tmp_path) as airflow, RotatingTokenApi() as api:
+        set_connection("shop", **api.airflow_connection())
+        for dag_id, _, _ in shown:
+            outcome = airflow.run(dag_id)
+            assert outcome.succeeded, outcome.log
+    assert [db.value(f"SELECT count(*) FROM {table}") for _, table, _ in shown] == [240, 60, 40]
