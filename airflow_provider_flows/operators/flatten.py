@@ -80,7 +80,7 @@ def _paths(fields: str | Sequence[str | Sequence[str]] | None) -> list[Path]:
     if fields is None:
         return []
     listed = fields if isinstance(fields, list | tuple) else [fields]
-    paths = [each.split(".") if isinstance(each, str) else each for each in listed]
+    paths: list[Any] = [each.split(".") if isinstance(each, str) else each for each in listed]
     if not paths or not all(
         isinstance(path, list | tuple) and path and all(isinstance(key, str) for key in path) for path in paths
     ):

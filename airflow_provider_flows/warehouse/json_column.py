@@ -1,19 +1,19 @@
 """A column of JSON in the warehouse, as a source of records."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 import pyarrow as pa
 from psycopg import sql
-from pyarrow import csv
 
 from airflow_provider_flows.errors import ConfigError
-from airflow_provider_flows.records.flatten import BATCH_BYTES
 from airflow_provider_flows.records.names import ROW_ID, Path, field_id, path_of
 from airflow_provider_flows.records.source import Records, Source, typed_field
 from airflow_provider_flows.records.types import JSONS, base_of
 from airflow_provider_flows.warehouse.catalog import Notes, describe, read_table
 from airflow_provider_flows.warehouse.connection import Connection, Warehouse, one, run, transaction
+from airflow_provider_flows.warehouse.copy_out import CopyOut, csv_columns
 from airflow_provider_flows.warehouse.json_fields import check_fields, only_fields
 from airflow_provider_flows.warehouse.options import WriteOptions
 from airflow_provider_flows.warehouse.planning import LOAD_ID, VALID_FROM, VALID_TO
@@ -61,8 +61,8 @@ class JsonColumn:
             beside = pa.schema(
                 typed_field(field_id(name) if name.startswith("[") else name, types[name]) for name in carried
             )
-            with connection.cursor().copy(statement) as copy:
-                for lines in _gathered(copy):
+            with closing(iter(CopyOut(connection, statement))) as pieces:
+                for lines in pieces:
                     yield _page(lines, beside)
 
     def _column_types(self, connection: Connection) -> dict[str, str]:
@@ -127,25 +127,6 @@ class JsonColumn:
         return sql.SQL(template).format(table=self.table.identifier, name=str(self.table))
 
 
-def _gathered(lines: Iterable[bytes | bytearray | memoryview]) -> Iterator[bytearray]:
-    chunk = bytearray()
-    for line in lines:
-        chunk += line
-        if len(chunk) >= BATCH_BYTES:
-            yield chunk
-            chunk = bytearray()
-    if chunk:
-        yield chunk
-
-
 def _page(lines: bytearray, beside: pa.Schema) -> Records:
-    types = {"record": pa.binary(), **{str(number): pa.string() for number in range(len(beside))}}
-    records, *others = csv.read_csv(
-        pa.py_buffer(lines),
-        csv.ReadOptions(column_names=list(types), block_size=len(lines) + 1, use_threads=False),
-        csv.ParseOptions(delimiter=_DELIMITER, quote_char=_QUOTE, newlines_in_values=True),
-        csv.ConvertOptions(
-            column_types=types, null_values=[""], strings_can_be_null=True, quoted_strings_can_be_null=False
-        ),
-    ).columns
+    records, *others = csv_columns(lines, [pa.binary(), *beside.types], _DELIMITER, _QUOTE)
     return Records(records.to_pylist(), pa.Table.from_arrays(others, schema=beside) if others else None)

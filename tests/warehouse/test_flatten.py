@@ -6,11 +6,14 @@ from airflow.sdk.exceptions import AirflowFailException
 from airflow_provider_flows import FlattenJsonOperator, FlowsError, table_asset
 from airflow_provider_flows.records.flatten import whole
 from airflow_provider_flows.records.source import Source
+from tests.docs import code_blocks, run_example
 from tests.loading import load, load_source, page
+from tests.server import Server
 
 ORDERS = """[
   {"id": 1, "Total": 12345678901234567890.123456789012, "zip": "007", "placedAt": "2026-05-04T08:00:00+02:00",
-   "customer": {"name": "a\\tb\\n\\"c\\" \\\\N 東京 \\u001f\\u001e", "vip": true}, "lines": [{"sku": "a"}, {"sku": "b"}]},
+   "customer": {"name": "a\\tb\\n\\"c\\" \\\\N 東京 \\u001f\\u001e", "vip": true},
+   "lines": [{"sku": "a"}, {"sku": "b"}]},
   {"id": 2, "Total": 0.10, "customer": null, "lines": []}
 ]"""
 
@@ -184,3 +187,15 @@ def test_bad_options_are_refused_at_parse(options):
 def test_the_source_is_an_inlet():
     task = FlattenJsonOperator(task_id="f", source_table="raw.t", table="flat.t", postgres_conn_id="dwh")
     assert (task.inlets, task.outlets) == ([table_asset("raw.t", "dwh")], [table_asset("flat.t", "dwh")])
+
+
+def test_the_example_in_the_docs(db, set_connection):
+    example = run_example("nested-data.md")
+    with Server() as shop:
+        shop.on("/orders", [{"id": 1, "note": "x", "customer": {"name": "Ada"}, "lines": [{"sku": "a"}, {"sku": "b"}]}])
+        set_connection("shop", conn_type="flows_rest", host=shop.url)
+        example["land"].execute({})
+    example["flatten"].execute({})
+
+    assert db.rows(code_blocks("nested-data.md", "sql")[0]) == [(1, "Ada", 0, "a"), (1, "Ada", 1, "b")]
+    assert list(db.types("mart.orders")) == ["id", "customer__name", "_row_id"]
