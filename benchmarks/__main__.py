@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 import signal
+import statistics
 import sys
 
 from rich import box
@@ -11,6 +12,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from benchmarks.harness import FLOOR, OURS, Figures, Trial, contenders_of, measure
+from benchmarks.parsing import PARSES, Parse, time_parse
 from benchmarks.route import Route
 from benchmarks.routes import all_routes
 from demo.postgres import Postgres
@@ -21,7 +23,7 @@ MEMORY_MB = 400
 console = Console(markup=False, highlight=False)
 
 
-def parse_arguments(routes: dict[str, Route]) -> argparse.Namespace:
+def parse_arguments(routes: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("routes", nargs="*", metavar="ROUTE", help=f"any of {', '.join(routes)}; all by default")
     parser.add_argument("--scale", type=float, default=1, help="multiplies each route's rows; targets are set for 1")
@@ -74,19 +76,38 @@ def cells(figure: Figures, ours: Figures) -> list[str]:
     return [f"{figure.seconds:.3f}", spread, f"{figure.peak_mb:.0f}", f"{figure.seconds / ours.seconds:.2f}x"]
 
 
+def run_parses(parses: list[Parse], repeats: int) -> Table:
+    title = "Parsing a DAG file, beyond Airflow's own import"
+    console.print(title)
+    numbers = (Column(header, justify="right") for header in ("Median ms", "Range ms"))
+    table = Table("DAG file", *numbers, "Other I/O", "Target", title=title, title_justify="left", box=box.SIMPLE_HEAD)
+    for parse in parses:
+        trials = [time_parse(parse) for _ in range(repeats)]
+        times = [trial.seconds * 1000 for trial in trials]
+        other_io = sorted({each for trial in trials for each in trial.other_io})
+        median, limit = statistics.median(times), parse.limit * 1000
+        target = verdict(f"{limit:.0f} ms", median <= limit and not other_io)
+        spread = f"{min(times):.0f}-{max(times):.0f}"
+        table.add_row(parse.title, f"{median:.0f}", spread, ", ".join(other_io) or "none", target)
+    return table
+
+
 def main() -> None:
     routes = all_routes()
-    arguments = parse_arguments(routes)
+    arguments = parse_arguments([*routes, *PARSES])
+    names = arguments.routes or [*routes, *PARSES]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # PostgreSQL would outlive a plain kill
     with Postgres() as postgres:
         with postgres.connect() as connection:
             version = connection.info.server_version // 10_000
-        tables = [run_route(routes[name], postgres, arguments) for name in arguments.routes or routes]
+        tables = [run_route(routes[name], postgres, arguments) for name in names if name in routes]
+    if parses := [PARSES[name] for name in names if name in PARSES]:
+        tables.append(run_parses(parses, arguments.repeats))
     console.print()
     for table in tables:
         console.print(table)
     machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, PostgreSQL {version}"
-    console.print(f"{machine}. Trials of each: {arguments.repeats}. Imports are not timed. All results were equal.")
+    console.print(f"{machine}. Trials of each: {arguments.repeats}. Loads exclude imports and gave equal rows.")
 
 
 if __name__ == "__main__":

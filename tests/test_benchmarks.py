@@ -5,6 +5,7 @@ import dataclasses
 import pytest
 
 from benchmarks.harness import FLOOR, OURS, ResultsDiffer, measure
+from benchmarks.parsing import PARSES, time_parse
 from benchmarks.routes import rest
 
 [ROUTE] = [route for route in rest.ROUTES if route.name == "rest"]
@@ -30,3 +31,7 @@ def test_the_provider_loads_the_same_rows_as_the_floor(postgres):
 def test_a_contender_with_other_rows_is_refused(postgres):
     with pytest.raises(ResultsDiffer, match="2499"):
         run(postgres, {FLOOR: ROUTE.floor, "short": one_row_short})
+
+
+def test_200_tables_parse_with_no_io_but_their_file():
+    assert time_parse(PARSES["table_dags"]).other_io == []
