@@ -54,7 +54,6 @@ class IncrementalOperator(ExtractOperator):
         interval = _data_interval(context) if self.run_of(context).backfill else None
         with self.warehouse().connect() as connection:
             self._cursors = Cursors(connection, incremental, table, request, interval, parent_columns)
-        self.log.info("%s", self._cursors.explain())
         return self._cursors
 
     def load(self, context: Mapping[str, Any]) -> Load:

@@ -9,8 +9,11 @@ from airflow.sdk import XComArg
 from airflow.sdk.definitions._internal.mixins import ResolveMixin
 
 from airflow_provider_flows.errors import ConfigError
-from airflow_provider_flows.operators.writing import ExtractOperator
+from airflow_provider_flows.operators.incremental import IncrementalOperator
+from airflow_provider_flows.operators.sql_templates import refuse_printed_params
 from airflow_provider_flows.rest import endpoint as plain
+from airflow_provider_flows.rest.paginators import check_count
+from airflow_provider_flows.rest.placeholders import BOUNDS
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -28,6 +31,8 @@ class Endpoint(plain.Endpoint, ResolveMixin):
     :param records: JMESPath to the records in a reply. By default the reply is the list of records, or one record.
     :param paginate: By default `Link` and `@odata.nextLink` are followed, and any other sign of a next page fails.
     :param fail_when: JMESPath that is true of a reply which reports an error. By default, a non-empty `errors`.
+    :param for_each: A SELECT on the warehouse. Each row fills the placeholders of one chain of requests, and its
+        columns land on that chain's rows as `_parent_<column>`.
     :param ignore_statuses: Statuses that mean "no records", such as 404.
     """
 
@@ -36,37 +41,66 @@ class Endpoint(plain.Endpoint, ResolveMixin):
         return XComArg.iter_xcom_references([getattr(self, name) for name in plain.TEMPLATED])
 
     def resolve(self, context: Any) -> plain.Endpoint:
-        from airflow_provider_flows.rest.templates import Renderer
-
-        return Renderer(context["task"].get_template_env(), context).endpoint(self)
+        return _rendered(self, context["task"].get_template_env(), context)
 
 
-class ExtractRestOperator(ExtractOperator):
+class ExtractRestOperator(IncrementalOperator):
     """Read every page of an endpoint into a table.
 
     :param conn_id: A `flows_rest` or `http` connection.
     :param endpoint: An `Endpoint`, or just a path.
     :param raw: Store each record whole, in a `jsonb` column `data`.
+    :param concurrency: The most requests at a time, for offset and numbered pages, parents and windows.
+    :param incremental: Read only what is new or changed, and merge it.
     """
 
-    template_fields: Sequence[str] = (*ExtractOperator.template_fields, "conn_id", "endpoint")
-    template_fields_renderers = {**ExtractOperator.template_fields_renderers, "endpoint": "json"}  # noqa: RUF012
+    template_fields: Sequence[str] = (*IncrementalOperator.template_fields, "conn_id", "endpoint")
+    template_fields_renderers = {**IncrementalOperator.template_fields_renderers, "endpoint": "json"}  # noqa: RUF012
 
-    def __init__(self, *, conn_id: str, endpoint: plain.Endpoint | str, raw: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self, *, conn_id: str, endpoint: plain.Endpoint | str, raw: bool = False, concurrency: int = 4, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        if not plain.is_pending(endpoint):
-            _as_endpoint(endpoint)
+        if isinstance(endpoint, plain.Endpoint) or not plain.is_pending(endpoint):
+            self._check(_as_endpoint(endpoint))
+        check_count("concurrency", concurrency)
         if raw and kwargs.get("children"):
             raise ConfigError("`raw=True` keeps each record whole, so it cannot have `children`. Drop one of the two.")
         self.conn_id = conn_id
         self.endpoint = endpoint
         self.raw = raw
+        self.concurrency = concurrency
 
     def source(self, context: Mapping[str, Any]) -> Source:
         from airflow_provider_flows.hooks.rest import RestApiHook
-        from airflow_provider_flows.rest.source import rest_source
+        from airflow_provider_flows.rest.chains import asked_columns
+        from airflow_provider_flows.rest.source import identity, rest_source
+        from airflow_provider_flows.warehouse.parents import Parents, stored_name
 
-        return rest_source(RestApiHook(self.conn_id).client, _as_endpoint(self.endpoint), raw=self.raw)
+        client, endpoint = RestApiHook(self.conn_id).client, _as_endpoint(self.endpoint)
+        self._check(endpoint)
+        parents = Parents(self.warehouse(), endpoint.for_each) if endpoint.for_each else None
+        parent_columns = [stored_name(column) for column in asked_columns(endpoint, parents)]
+        cursors = self.cursors(context, identity(client, endpoint), parent_columns)
+        if self.incremental and not (self.incremental.param or "start" in endpoint.placeholders()):
+            self.log.warning("Neither `param` nor {start} tells the API where to begin, so every run reads all rows.")
+        return rest_source(
+            client, endpoint, raw=self.raw, concurrency=self.concurrency, parents=parents, cursors=cursors
+        )
+
+    def _check(self, endpoint: plain.Endpoint) -> None:
+        refuse_printed_params(endpoint.for_each)
+        incremental, placeholders = self.incremental, endpoint.placeholders()
+        in_url = endpoint.open_in_path().union(*(names for at, names in endpoint.slots.items() if at[0] == "query"))
+        if not (incremental or endpoint.for_each) and (unfilled := sorted(in_url & set(BOUNDS))):
+            raise ConfigError(f"The endpoint has {{{unfilled[0]}}}, which nothing fills. Set `incremental`.")
+        if not (incremental and incremental.window):
+            return
+        if not ((incremental.param or "start" in placeholders) and (incremental.end_param or "end" in placeholders)):
+            raise ConfigError(
+                "`window` has to tell the API where each window starts and ends. Set `param` and `end_param`, or write "
+                "{start} and {end} in the endpoint."
+            )
 
     def _do_render_template_fields(
         self, parent: Any, template_fields: Iterable[str], context: Any, jinja_env: Environment, seen_oids: set[int]
@@ -77,9 +111,21 @@ class ExtractRestOperator(ExtractOperator):
         others = [name for name in template_fields if parent is not self or name != "endpoint"]
         super()._do_render_template_fields(parent, others, context, jinja_env, seen_oids)
         if parent is self and id(self.endpoint) not in seen_oids:
-            renderer, given = Renderer(jinja_env, context), self.endpoint
             with self.failing_clearly():
-                self.endpoint = renderer.endpoint(given) if isinstance(given, plain.Endpoint) else renderer.path(given)
+                if isinstance(self.endpoint, plain.Endpoint):
+                    self.endpoint = _rendered(self.endpoint, jinja_env, context)
+                else:
+                    self.endpoint = Renderer(jinja_env, context).path(self.endpoint)
+
+
+def _rendered(endpoint: plain.Endpoint, environment: Environment, context: Any) -> plain.Endpoint:
+    from airflow_provider_flows.rest.templates import Renderer
+
+    rendered = Renderer(environment, context).endpoint(endpoint)
+    if not (endpoint.for_each and plain.is_template(endpoint.for_each)):
+        return rendered
+    refuse_printed_params(endpoint.for_each, environment)
+    return rendered.with_values({"for_each": str(environment.from_string(endpoint.for_each).render(context))})
 
 
 def _as_endpoint(endpoint: object) -> plain.Endpoint:

@@ -36,6 +36,7 @@ class Expression:
         tree = jmespath.compile(text).parsed
         self.lead, self.is_path = _lead(tree)
         self.is_one_to_one = self.is_path or _projects_each(tree)
+        self.goes_through_lead = _goes_through_lead(tree)
         self._tree = _prepared(tree)
 
     def pick(self, document: Any) -> Any:
@@ -77,6 +78,16 @@ def _projects_each(node: Node) -> bool:
         *before, last = node["children"]
         return all(_lead(child)[1] for child in before) and _projects_each(last)
     return node["type"] == "projection" and _lead(_unflattened(node["children"][0]))[1]
+
+
+def _goes_through_lead(node: Node) -> bool:
+    """Whether it takes each element of what it leads to in turn, to keep, drop or open it."""
+    kind, children = node["type"], node["children"]
+    if kind == "subexpression":
+        return next((_goes_through_lead(child) for child in children if not _lead(child)[1]), False)
+    if kind in ("projection", "filter_projection", "value_projection", "flatten"):
+        return _lead(children[0])[1] or _goes_through_lead(children[0])
+    return kind == "pipe" and _goes_through_lead(children[0])
 
 
 def _unflattened(node: Node) -> Node:

@@ -1,9 +1,12 @@
-"""Stops paging that goes round in circles."""
+"""Stops paging that goes round in circles or ends short."""
 
-from collections.abc import Hashable
+from dataclasses import replace
 
 from airflow_provider_flows.errors import DataError
+from airflow_provider_flows.rest.hints import announced_total, as_count
 from airflow_provider_flows.rest.pages import Page
+
+MOST_EMPTY_PAGES = 1000
 
 
 class RepeatGuard:
@@ -11,20 +14,67 @@ class RepeatGuard:
 
     def __init__(self) -> None:
         self.pages = 0
+        self._empty_in_a_row = 0
         self._positions: set[int] = set()
         self._contents: dict[int, int] = {}
 
-    def position(self, position: Hashable, kind: str, asked: str) -> None:
+    def position(self, position: object, kind: str, asked: str) -> None:
         if (mark := hash(str(position))) in self._positions:
-            raise DataError(f"{asked} repeated a {kind} that was already followed, so paging would never end.")
+            raise DataError(f"{asked} repeated {kind} that was already followed, so paging would never end.")
         self._positions.add(mark)
 
     def page(self, page: Page) -> None:
         self.pages += 1
-        if not page.records:
-            return
-        earlier = self._contents.setdefault(hash(b",".join(page.records)), self.pages)
+        self._empty_in_a_row = 0 if page.sent else self._empty_in_a_row + 1
+        if self._empty_in_a_row > MOST_EMPTY_PAGES:
+            raise DataError(
+                f"{page.asked} still points on after {MOST_EMPTY_PAGES:,} empty pages. Say where paging ends with "
+                "CursorPages(has_more=...)."
+            )
+        earlier = self._contents.setdefault(hash(b",".join(page.sent)), self.pages) if page.sent else self.pages
         if earlier != self.pages:
             raise DataError(
-                f"{page.asked} repeated page {earlier} as page {self.pages}. The API seems to ignore the paging values."
+                f"{page.asked} repeated page {earlier} as page {self.pages}. The API seems to ignore the paging "
+                "values: check the names of the paginator's parameters."
             )
+
+
+class Tally:
+    """The rows of one chain of requests, beside the totals that its replies announce.
+
+    :param place: Where the user says that the total is. Without it, the usual names are looked for.
+    """
+
+    def __init__(self, place: str | None) -> None:
+        self.rows = 0
+        self.first: int | None = None
+        self.lowest: int | None = None
+        self.highest: int | None = None
+        self._place = self._name = place
+
+    def marked(self, page: Page) -> Page:
+        """The page, with the total that it announces."""
+        if self._place is None:
+            total, self._name = announced_total(page) or (None, self._name)
+            return replace(page, total=total)
+        total = as_count(page.value(self._place))
+        if total is None and self.first is None and page.sent:
+            raise DataError(f"{page.asked} answered without a whole number at total={self._place!r}. Check `total`.")
+        return replace(page, total=total)
+
+    def add(self, page: Page) -> None:
+        self.rows += len(page.sent)
+        # Some APIs count on their first page only, and say 0 on the others.
+        if page.total is not None and (page.total or self.first is None):
+            seen = [total for total in (self.lowest, self.highest, page.total) if total is not None]
+            self.lowest, self.highest = min(seen), max(seen)
+            self.first = page.total if self.first is None else self.first
+
+    @property
+    def complete(self) -> bool:
+        return bool(self.highest and self.rows >= self.highest)
+
+    def shortfall(self, expected: int | None, page: Page) -> str | None:
+        if expected is None or self.rows >= expected:
+            return None
+        return f"{page.asked} ends after {self.rows:,} records, but `{self._name}` announced {expected:,}."

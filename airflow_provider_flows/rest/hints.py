@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from airflow_provider_flows.rest.exact_json import opened, starts_with
@@ -18,40 +19,57 @@ _MORE = re.compile(r"(x)?(has)?more(results|records|items|pages|data)?(available
 _LAST = re.compile(r"(is)?last(page)?|endofstream")
 _PAGE_COUNT = re.compile(r"(x|xwp)?totalpages|pagecount|lastpage|numpages|nbpages|pages")
 _PAGE_NUMBER = re.compile(r"x?(current)?page(number)?")
-_TOTAL = re.compile(r"(x|xwp)?total(count|results|items|elements|records|rows|entries|size|hits)?|odatacount|numfound")
+_TOTAL = re.compile(
+    r"(x|xwp)?total(count|results|items|elements|records|rows|entries|size|hits|docs)?|odatacount|numfound"
+)
 _RANGE = re.compile(r"(?:items |records )?\d+-\d+/(\d+)")
 
 
 def sign_of_more(page: Page) -> str | None:
     """The plain sign, if any, that another page follows."""
+    more, flag = flag_of_more(page)
+    if flag:  # Many APIs leave a cursor on their last page, so a flag has the last word.
+        return f"`{flag}` says so" if more else None
     hints = list(_hints(page))
-    flags = {name: value for name, word, value in hints if isinstance(value, bool) and _MORE.fullmatch(word)}
-    flags |= {name: not value for name, word, value in hints if isinstance(value, bool) and _LAST.fullmatch(word)}
-    if flags:  # Many APIs leave a cursor on their last page, so a flag has the last word.
-        return next((f"`{name}` says so" for name, more in flags.items() if more), None)
     for name, word, value in hints:
         if _NEXT.fullmatch(word) and _points_on(value):
             return f"`{name}` is set"
     if any(_NEXT.fullmatch(word) for _, word, _ in hints) or not page.records:
         return None
-    numbers = [_count(value) for _, word, value in hints if _PAGE_NUMBER.fullmatch(word)]
+    numbers = [as_count(value) for _, word, value in hints if _PAGE_NUMBER.fullmatch(word)]
     current = max(filter(None, numbers), default=1)
     for name, word, value in hints:
         if _CURSOR.fullmatch(word) and isinstance(value, str) and value and not value.isdecimal():
             return f"`{name}` is set"
-        if _PAGE_COUNT.fullmatch(word) and (_count(value) or 0) > current:
-            return f"`{name}` is {_count(value)}"
+        if _PAGE_COUNT.fullmatch(word) and (as_count(value) or 0) > current:
+            return f"`{name}` is {as_count(value)}"
     return None
+
+
+def flag_of_more(page: Page) -> tuple[bool | None, str | None]:
+    """What a true or false in the reply says about a further page, and its name."""
+    flags = [
+        (value == bool(_MORE.fullmatch(word)), name)
+        for name, word, value in _hints(page)
+        if isinstance(value, bool) and (_MORE.fullmatch(word) or _LAST.fullmatch(word))
+    ]
+    return max(flags, default=(None, None))
+
+
+def looks_last(page: Page) -> bool:
+    """Whether the reply has a way of pointing to a next page, and does not."""
+    could_point = any(_NEXT.fullmatch(word) or _PAGE_COUNT.fullmatch(word) for _, word, _ in _hints(page))
+    return could_point and not sign_of_more(page)
 
 
 def announced_total(page: Page) -> tuple[int, str] | None:
     """The number of records in all, and the name that it came under. `count` means too many things to be one."""
     if not page.countable:
         return None
-    if span := _RANGE.fullmatch(page.response.headers.get("Content-Range", "")):
-        return int(span[1]), "Content-Range"
+    if (total := as_count(page.response.headers.get("Content-Range"))) is not None:
+        return total, "Content-Range"
     for name, word, value in _hints(page):
-        if _TOTAL.fullmatch(word) and (total := _count(value)) is not None:
+        if _TOTAL.fullmatch(word) and (total := as_count(value)) is not None:
             return total, name
     return None
 
@@ -80,6 +98,7 @@ def _members(holder: dict[str, Any], prefix: str) -> Iterator[tuple[str, str, An
             yield prefix + name, word, opened(value)
 
 
+@lru_cache(maxsize=1024)
 def _word(name: str) -> str:
     return re.sub(r"[^a-z]", "", name.lower())
 
@@ -90,6 +109,7 @@ def _points_on(value: Any) -> bool:
     return bool(value) and value not in (-1, "0", "null")
 
 
-def _count(value: Any) -> int | None:
-    is_count = isinstance(value, int | str) and str(value).isdecimal() and len(str(value)) < 19
-    return int(value) if is_count else None
+def as_count(value: Any) -> int | None:
+    """From a whole number, its text, or a range such as `0-24/3573`."""
+    text = span[1] if (span := _RANGE.fullmatch(str(value))) else str(value)
+    return int(text) if isinstance(value, int | str) and text.isdecimal() and len(text) < 19 else None

@@ -4,7 +4,9 @@ import codecs
 import logging
 import re
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -17,6 +19,7 @@ from airflow_provider_flows.rest.endpoint import Endpoint
 from airflow_provider_flows.rest.envelopes import Splitter
 from airflow_provider_flows.rest.exact_json import encoded, opened, starts_with
 from airflow_provider_flows.rest.expressions import Expression
+from airflow_provider_flows.rest.paginators import header_named
 from airflow_provider_flows.rest.request import Request
 from airflow_provider_flows.rest.retries import RequestFailed
 
@@ -36,25 +39,43 @@ _ENVELOPE_MEMBER = re.compile(
 class Page:
     """One reply.
 
+    :param sent: The rows as the API counts them, before `records` dropped or opened any.
     :param envelopes: The objects on the way to the records, outermost first, where paging hints may be.
     :param countable: Whether a total in the reply can be compared with the number of `records`.
     :param asked: The request, as messages show it.
+    :param total: The rows that it announces in all, once a paginator has looked.
     """
 
     records: Sequence[Raw | bytes]
+    sent: Sequence[Raw | bytes]
     response: Response
     asked: str
+    document: Any = None
     envelopes: Sequence[dict[str, Any]] = ()
     countable: bool = True
+    total: int | None = None
+
+    def value(self, place: str) -> Any:
+        """What the reply has at a JMESPath, or in the header that `place` names."""
+        if header := header_named(place):
+            return self.response.headers.get(header)
+        return None if self.document is None else _expression(place).value(self.document)
+
+
+_expression = lru_cache(maxsize=64)(Expression)
 
 
 class PageReader:
     """Fetches the pages of one endpoint. Safe to share between threads.
 
     :param whole: Whether records are stored whole, so that a reply which looks like an envelope may be meant as one.
+    :param concurrency: How many pages of one chain a paginator may fetch at a time.
     """
 
-    def __init__(self, client: RestClient, endpoint: Endpoint, *, whole: bool = False) -> None:
+    def __init__(self, client: RestClient, endpoint: Endpoint, *, whole: bool = False, concurrency: int = 1) -> None:
+        self.concurrency = concurrency
+        self.scrub = client.secrets.scrub
+        self._closed = False
         self._client = client
         self._endpoint = endpoint
         self._whole = whole
@@ -67,13 +88,19 @@ class PageReader:
         ignored = () if promised else self._endpoint.ignore_statuses
         return self._client.send(request.prepared(), lambda response: self._read(response, ignored))
 
+    def close(self) -> None:
+        """Requests that are still under way are not tried again."""
+        self._closed = True
+
     def _read(self, response: Response, ignored: Sequence[int]) -> Page:
+        if self._closed:
+            raise CancelledError
         self._client.check(response, accept=ignored)
         asked = self._client.transport.describe(response.request)
         if response.status_code in ignored:
             log.info("%s answered %d, which counts as no records.", asked, response.status_code)
         if response.status_code in (*ignored, *_NO_CONTENT):
-            return Page([], response, asked)
+            return Page([], [], response, asked)
         try:
             return self._page(self._splitter.split(_utf8(response)), response, asked)
         except (msgspec.DecodeError, UnicodeError) as error:
@@ -107,7 +134,8 @@ class PageReader:
             may_wrap = "id" not in top and any(starts_with(member, "[") for member in top.values())
             envelopes = [top] if may_wrap else []
         countable = self._records.is_one_to_one and not (isinstance(led_to, dict) or starts_with(led_to, "{"))
-        return Page(self._scrubbed(records, response), response, asked, envelopes, countable)
+        sent = _elements(led_to) if self._records.goes_through_lead else records
+        return Page(self._scrubbed(records, response), sent, response, asked, top, envelopes, countable)
 
     def _as_records(self, found: Any, led_to: Any) -> Sequence[Raw | bytes] | None:
         """None if the reply has no records where they should be, which is not the same as an empty list."""
@@ -180,6 +208,11 @@ def _walk(top: Any, path: tuple[str, ...]) -> tuple[list[dict[str, Any]], Any]:
         envelopes.append(value)
         value = value.get(name, _MISSING)
     return envelopes or ([top] if isinstance(top, dict) else []), value
+
+
+def _elements(holder: Any) -> Sequence[Raw | bytes]:
+    elements = opened(holder) or []
+    return list(elements.values()) if isinstance(elements, dict) else elements
 
 
 def _is_envelope(members: dict[str, Any]) -> bool:

@@ -53,9 +53,9 @@ class OffsetPages(Paginator):
         _check_counted(self, "offset_param")
 
     def pages(self, reader: PageReader, first: Request) -> Iterator[Page]:
-        from airflow_provider_flows.rest.counted_pages import by_offset
+        from airflow_provider_flows.rest.counted_pages import CountedPages
 
-        return by_offset(self, reader, first)
+        return iter(CountedPages(self, reader, first))
 
 
 @dataclass(frozen=True)
@@ -74,9 +74,9 @@ class NumberedPages(Paginator):
         check_count("first", self.first, least=0)
 
     def pages(self, reader: PageReader, first: Request) -> Iterator[Page]:
-        from airflow_provider_flows.rest.counted_pages import by_number
+        from airflow_provider_flows.rest.counted_pages import CountedPages
 
-        return by_number(self, reader, first)
+        return iter(CountedPages(self, reader, first))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """One request, before credentials. A paginator makes the next one with `dataclasses.replace`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from requests import PreparedRequest
@@ -21,6 +21,15 @@ class Request:
     headers: Mapping[str, Any] = field(default_factory=dict)
     json: Any = None
 
+    def with_values(self, values: Mapping[str, Any], where: str) -> "Request":
+        """A copy with `values` in its `query`, or at dotted paths in its `json`."""
+        if where == "query":
+            return replace(self, query={**self.query, **values})
+        body = self.json
+        for path, value in values.items():
+            body = _with_member(body, path.split("."), value)
+        return replace(self, json=body)
+
     def prepared(self) -> PreparedRequest:
         # Filled in by hand: requests' own preparation would respell the URL, and a signed next link must stay as it is.
         prepared = PreparedRequest()
@@ -32,6 +41,13 @@ class Request:
             prepared.headers.setdefault("Content-Type", "application/json")
         prepared.prepare_content_length(prepared.body)
         return prepared
+
+
+def _with_member(holder: Any, path: list[str], value: Any) -> dict[str, Any]:
+    if not isinstance(holder, Mapping | None):
+        raise ConfigError(f"The paginator cannot set {path[0]!r} in the body, which has no object there.")
+    name, *rest = path
+    return {**(holder or {}), name: _with_member((holder or {}).get(name), rest, value) if rest else value}
 
 
 def _normal(url: str) -> str:

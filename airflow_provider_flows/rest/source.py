@@ -4,41 +4,73 @@ import json
 import logging
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import chain, islice
 
 from airflow_provider_flows.records.flatten import whole
 from airflow_provider_flows.records.source import Records, Source
+from airflow_provider_flows.reporting import Progress
+from airflow_provider_flows.rest.ahead import interleaved
+from airflow_provider_flows.rest.chains import Chain, chains_of
 from airflow_provider_flows.rest.client import RestClient
-from airflow_provider_flows.rest.endpoint import Endpoint
+from airflow_provider_flows.rest.endpoint import Endpoint, without_credentials
 from airflow_provider_flows.rest.exact_json import encoded
 from airflow_provider_flows.rest.links import StandardLinks
-from airflow_provider_flows.rest.pages import PageReader
+from airflow_provider_flows.rest.pages import Page, PageReader
 from airflow_provider_flows.rest.quoting import with_query
-from airflow_provider_flows.rest.request import Request
-from airflow_provider_flows.rest.secrets import masked
+from airflow_provider_flows.warehouse.cursors import Cursors
+from airflow_provider_flows.warehouse.parents import Parents
 
 log = logging.getLogger(__name__)
 
 
-def rest_source(client: RestClient, endpoint: Endpoint, *, raw: bool = False) -> Source:
+def rest_source(
+    client: RestClient,
+    endpoint: Endpoint,
+    *,
+    raw: bool = False,
+    concurrency: int = 1,
+    parents: Parents | None = None,
+    cursors: Cursors | None = None,
+) -> Source:
     """Nothing is sent until the batches are read."""
     for values in (endpoint.path_params, endpoint.query, endpoint.headers, endpoint.json):
         client.secrets.add_named(values)
-    url = client.url(endpoint.filled_path())
-    first = Request(endpoint.method, url, endpoint.query or {}, endpoint.headers or {}, endpoint.json)
-    pages = _records(client, endpoint, first, raw)
-    return Source(whole(pages) if raw else pages, request=_identity(client, endpoint))
+    pages = _records(client, endpoint, chains_of(client, endpoint, parents, cursors), raw, concurrency)
+    request = identity(client, endpoint) + (endpoint.for_each or "")
+    return Source(whole(pages) if raw else pages, request=request, reports_progress=True)
 
 
-def _records(client: RestClient, endpoint: Endpoint, first: Request, raw: bool) -> Iterator[Records]:
-    log.info("%s", client.transport.describe(first.prepared()))
-    with closing(client.transport):
-        for page in (endpoint.paginate or StandardLinks()).pages(PageReader(client, endpoint, whole=raw), first):
-            if page.records:
-                yield Records(page.records)
-
-
-def _identity(client: RestClient, endpoint: Endpoint) -> str:
+def identity(client: RestClient, endpoint: Endpoint) -> str:
     """What is asked, apart from credentials and from the order in which options were written."""
-    url = with_query(endpoint.filled_path(), dict(sorted(masked(endpoint.query or {}).items())))
-    asked = [client.settings.conn_id, endpoint.method, url, masked([endpoint.headers, endpoint.json]), endpoint.records]
+    path = endpoint.filled_path({name: f"{{{name}}}" for name in endpoint.open_in_path()})
+    query, headers, body = without_credentials([endpoint.query or {}, endpoint.headers, endpoint.json])
+    url = with_query(path, dict(sorted(query.items())))
+    asked = [client.settings.conn_id, endpoint.method, url, headers, body, endpoint.records]
     return json.dumps(json.loads(encoded(asked), parse_float=str), sort_keys=True)
+
+
+def _records(
+    client: RestClient, endpoint: Endpoint, chains: Iterator[Chain], raw: bool, concurrency: int
+) -> Iterator[Records]:
+    # Chains go side by side, and what they leave of `concurrency` goes to the pages of each.
+    opening = list(islice(chains, max(concurrency, 2)))
+    if not opening:
+        log.info("`for_each` selects no rows, so there is nothing to ask for.")
+        return
+    log.info("%s%s", client.transport.describe(opening[0].first.prepared()), ", and others" * (len(opening) > 1))
+    reader = PageReader(client, endpoint, whole=raw, concurrency=max(concurrency // len(opening), 1))
+
+    def pages_of(one: Chain) -> Iterator[tuple[Chain, Page]]:
+        return ((one, page) for page in (endpoint.paginate or StandardLinks()).pages(reader, one.first))
+
+    each = map(pages_of, chain(opening, chains))
+    side_by_side = concurrency > 1 and len(opening) > 1
+    progress = Progress("Read")
+    with closing(client.transport), closing(reader):
+        for one, page in interleaved(each, concurrency) if side_by_side else chain.from_iterable(each):
+            if len(opening) == 1:
+                progress.total = page.total or progress.total
+            progress.advance(len(page.records), pages=1)
+            if page.records:
+                yield Records(page.records, one.parent.beside(len(page.records)) if one.parent else None)
+    log.info("%s", f"Read {progress.rows:,} rows in {progress.pages:,} pages.")

@@ -56,6 +56,7 @@ class Cursors:
         # A value of the cursor, which shows of what kind they all are.
         self.example = next(iter(self._saved.values()), incremental.first())
         self._check_kind(self.example)
+        log.info("%s", self._explained())
 
     def spans(self, parent: Parent = (), *, open_ended: bool = False) -> Iterator[Span]:
         """What to read, in order. With `open_ended`, a run that is no backfill does not stop at the present."""
@@ -67,15 +68,14 @@ class Cursors:
         yield from earlier
         yield replace(last, end=None) if open_ended and not self._interval else last
 
-    def explain(self) -> str:
-        """One line for the log."""
+    def _explained(self) -> str:
         if self._interval:
             return f"This backfill run reads its data interval, {Span(*self._interval)}, and leaves the cursor alone."
         if self._parent_columns:
             return f"{len(self._saved):,} parents go on from their saved cursors, and any others from the start."
         span = Span(resumed(self.incremental, self._saved.get(())), None)
         state = f"The saved cursor is {self._saved[()]}" if self._saved else "No cursor is saved yet"
-        return f"{state}, so this run reads {self.incremental.cursor} {span}."
+        return f"{state}, so this run reads {span}, by {self.incremental.cursor!r}."
 
     def save(self, connection: Connection, rows: sql.Identifier | None) -> None:
         """Call it under the table's lock, in the transaction that writes `rows`."""

@@ -40,9 +40,9 @@ def read():
     from airflow_provider_flows import Endpoint, RestApiHook
     from airflow_provider_flows.rest.source import rest_source
 
-    def records(endpoint="items", **options):
+    def records(endpoint="items", concurrency=4, **options):
         endpoint = Endpoint(endpoint, **options) if isinstance(endpoint, str) else endpoint
-        pages = rest_source(RestApiHook("api").client, endpoint).batches
+        pages = rest_source(RestApiHook("api").client, endpoint, concurrency=concurrency).batches
         return [json.loads(bytes(item), parse_float=Decimal) for page in pages for item in page.items]
 
     return records

@@ -1,0 +1,278 @@
+import itertools
+import logging
+import threading
+import time
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from airflow_provider_flows import (
+    CursorPages,
+    Endpoint,
+    FlowsError,
+    NextUrlPages,
+    NumberedPages,
+    OffsetPages,
+    RestApiHook,
+)
+from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.reporting import Progress
+from airflow_provider_flows.rest.source import rest_source
+from tests.server import Reply
+
+KINDS = ("offset", "numbered", "cursor", "url", "link")
+COUNTED = KINDS[:2]
+
+
+def rows(*ids):
+    return [{"id": each} for each in ids]
+
+
+class Collection:
+    """Serves `ids` by one kind of paging. `before` is called with each request's start, and may change them."""
+
+    def __init__(self, kind, ids, size=3, cap=100, total=None, where="query", before=lambda start: None):
+        self.kind, self.ids, self.size, self.cap, self.where, self.before = kind, list(ids), size, cap, where, before
+        self.total = {"body": "meta.n", "header": "header:N-Rows", None: None}[total]
+        self.announced = None
+
+    def options(self):
+        at = "paging." * (self.where == "json")
+        paginate = {
+            "offset": OffsetPages(self.size, self.total, f"{at}offset", f"{at}size", param_in=self.where),
+            "numbered": NumberedPages(self.size, self.total, 0, f"{at}page", f"{at}size", param_in=self.where),
+            "cursor": CursorPages("to", f"{at}offset", total=self.total, param_in=self.where),
+            "url": NextUrlPages("url", total=self.total),
+            "link": None,
+        }[self.kind]
+        return {"records": "items", "paginate": paginate, "method": "POST", "json": {"paging": {"own": 1}}}
+
+    def __call__(self, request):
+        asked = request.query | request.json["paging"]
+        assert asked["own"] == 1
+        size = min(int(asked.get("size", self.size)), self.cap)
+        start = int(asked.get("offset", int(asked.get("page", 0)) * size))
+        self.before(start)
+        ids = list(self.ids)
+        to = start + size if start + size < len(ids) else None
+        body, headers = {"items": rows(*ids[start : start + size]), "to": to, "url": to and f"?offset={to}"}, {}
+        if self.total:
+            total = self.announced or len(ids)
+            body["meta"], headers["N-Rows"] = {"n": total, "total": total}, total
+        if to and self.kind == "link":
+            headers["Link"] = f'<{body["url"]}>; rel="next"'
+        return Reply(body, headers=headers)
+
+
+@pytest.fixture
+def ids(api, read):
+    def read_ids(collection, **options):
+        api.on("/items", collection)
+        return [row["id"] for row in read(**collection.options(), **options)]
+
+    return read_ids
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=25, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(
+    count=st.integers(0, 20),
+    size=st.integers(1, 7),
+    cap=st.integers(1, 7),
+    total=st.sampled_from([None, "body", "header"]),
+    where=st.sampled_from(["query", "json"]),
+    concurrency=st.integers(1, 5),
+)
+def test_every_paginator_yields_each_row_once(ids, kind, count, concurrency, size, cap, total, where):
+    assert ids(Collection(kind, range(count), size, cap, total, where), concurrency=concurrency) == list(range(count))
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+def test_a_short_page_does_not_end_the_run(api, read, concurrency):
+    pages = {"1": rows(1, 2, 3), "2": rows(4, 5), "3": rows(6, 7, 8)}
+    api.on("/items", lambda request: pages.get(request.query["page"], []))
+    assert read(paginate=NumberedPages(3), concurrency=concurrency) == rows(*range(1, 9))
+
+
+def test_an_offset_moves_by_the_rows_received(api, read):
+    sizes = {0: 2, 2: 2, 4: 1, 5: 2}
+    api.on("/items", lambda request: rows(*range(at := int(request.query["offset"]), min(at + sizes.get(at, 2), 7))))
+    assert read(paginate=OffsetPages(5)) == rows(*range(7))
+    assert api.requests[0].target == "/items?offset=0&limit=5"
+
+
+def test_an_offset_counts_the_rows_that_records_filters_out(ids, read):
+    collection = Collection("offset", range(10), total="body")
+    ids(collection)
+    assert read(**collection.options() | {"records": "items[?id > `6`]"}) == rows(7, 8, 9)
+
+
+def test_a_cursor_that_never_becomes_null(api, read):
+    replies = {"items": rows(1), "cursor": "k1", "more": True}, {"items": rows(2), "cursor": "k1", "more": False}
+    api.on("/items", *replies)
+    assert read(records="items", paginate=CursorPages("cursor", has_more="more")) == rows(1, 2)
+    assert len(api.requests) == 2
+    api.on("/items", *replies)
+    with pytest.raises(FlowsError, match="repeated the cursor 'k1'"):
+        read(records="items", paginate=CursorPages("cursor"))
+
+
+def test_a_cursor_goes_on_through_zero_and_empty_pages(api, read):
+    pages = [(rows(1), "0"), ([], "a b+"), (rows(2), "")]
+    api.on("/items", *(Reply(page, headers={"X-After": cursor}) for page, cursor in pages))
+    assert read(paginate=CursorPages("X-After")) == rows(1, 2)
+    assert [request.query.get("cursor") for request in api.requests] == [None, "0", "a b+"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_only_the_page_that_failed_is_asked_again(api, read, kind):
+    collection = Collection(kind, range(15), total="body")
+    failures, asked = [Reply(status=500), Reply(status=429, headers={"Retry-After": "0.1"})], []
+
+    def flaky(request):
+        reply = collection(request)
+        asked.append((reply.body["items"][0]["id"], time.monotonic()))
+        return failures.pop(0) if failures and reply.body["items"] == rows(9, 10, 11) else reply
+
+    api.on("/items", flaky)
+    assert read(**collection.options()) == rows(*range(15))
+    assert sorted(start for start, _ in asked) == [0, 3, 6, 9, 9, 9, 12]
+    *_, throttled, again = (at for start, at in asked if start == 9)
+    assert again - throttled >= 0.1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_fewer_rows_than_announced_fail(ids, kind):
+    collection = Collection(kind, range(7), total="header")
+    collection.announced = 9
+    with pytest.raises(FlowsError, match=r"ends after 7 records, but .* announced 9"):
+        ids(collection)
+
+
+@pytest.mark.parametrize(
+    ("paginate", "body", "message"),
+    [
+        (OffsetPages(2), {}, "repeated page 1"),
+        (OffsetPages(5), {}, "repeated page 1"),
+        (NumberedPages(2), {"total": 6}, "repeated page 1"),
+        (NumberedPages(2, total="totl"), {"total": 6}, "without a whole number at total='totl'"),
+        (OffsetPages(2), {"items": [], "has_more": True}, "`has_more` says that more follow"),
+        (CursorPages("nxt"), {"next_cursor": "a"}, "`next_cursor` is set. Check cursor='nxt'"),
+        (CursorPages("c", has_more="m"), {"m": True, "c": None}, "`m` says so"),
+        (NextUrlPages("nxt"), {"next": "/2"}, "`next` is set"),
+        (NextUrlPages("next"), {"next": "/items"}, "repeated a next link"),
+        (NextUrlPages("next"), {"next": {"href": "/2"}}, "no text at url"),
+    ],
+)
+def test_paging_that_does_not_fit_the_api_fails(api, read, paginate, body, message):
+    api.on("/items", {"items": rows(1, 2), **body})
+    with pytest.raises(FlowsError, match=message):
+        read(records="items", paginate=paginate)
+
+
+def test_empty_pages_without_end_fail(api, read, monkeypatch):
+    monkeypatch.setattr("airflow_provider_flows.rest.guards.MOST_EMPTY_PAGES", 5)
+    cursors = itertools.count()
+    api.on("/items", lambda request: {"items": [], "cursor": next(cursors)})
+    with pytest.raises(FlowsError, match="5 empty pages"):
+        read(records="items", paginate=CursorPages("cursor"))
+
+
+@pytest.mark.parametrize("beyond", [Reply(status=404), Reply(status=400), None])
+@pytest.mark.parametrize("sign", [{"next": None}, {"total": 4}, {"page": 2, "total_pages": 2}])
+def test_an_api_may_refuse_or_repeat_past_its_last_page(api, read, sign, beyond):
+    pages = {"1": {"items": rows(1, 2)}, "2": {"items": rows(3, 4), **sign}}
+    api.on("/items", lambda request: pages.get(request.query["page"], beyond or pages["2"]))
+    assert read(records="items", paginate=NumberedPages(2)) == rows(1, 2, 3, 4)
+
+
+def test_a_refused_page_in_the_middle_fails(api, read):
+    api.on("/items", lambda request: rows(1, 2) if request.query["page"] == "1" else Reply(status=404))
+    with pytest.raises(FlowsError, match="404"):
+        read(paginate=NumberedPages(2))
+
+
+@pytest.mark.parametrize("total", [None, "body"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_source_that_grows_at_its_end(ids, kind, total):
+    collection = Collection(kind, range(10), total=total)
+    collection.before = lambda start: start == 6 and collection.ids.extend(range(len(collection.ids), 14))
+    assert ids(collection, concurrency=1) == list(range(14))
+
+
+def test_a_last_page_that_fills_up_leaves_no_gap(ids):
+    collection = Collection("numbered", range(7))
+    collection.before = lambda start: start == 9 and collection.ids.extend(range(len(collection.ids), 11))
+    assert ids(collection, concurrency=1) == list(range(11))
+
+
+@pytest.mark.parametrize("added", [1, 3, 5])
+@pytest.mark.parametrize("kind", COUNTED)
+def test_rows_added_at_the_front_neither_repeat_nor_hide_others(ids, kind, added):
+    later_page_read = threading.Event()
+
+    def before(start):
+        if start == 12:
+            later_page_read.set()
+        if start == 6 and len(collection.ids) == 15:
+            assert later_page_read.wait(10)
+            collection.ids[:0] = range(-added, 0)
+
+    collection = Collection(kind, range(15), total="body", before=before)
+    assert [each for each in ids(collection) if each >= 0] == list(range(15))
+
+
+@pytest.mark.parametrize("kind", COUNTED)
+def test_a_deleted_row_that_would_hide_another_fails(ids, kind):
+    collection = Collection(kind, range(10), total="body", before=lambda start: start == 6 and collection.ids.pop(0))
+    with pytest.raises(FlowsError, match="deleted during the read"):
+        ids(collection, concurrency=1)
+
+
+@pytest.mark.parametrize("total", [None, "body"])
+@pytest.mark.parametrize("kind", COUNTED)
+def test_pages_go_side_by_side_up_to_the_limit(ids, kind, total):
+    together, slots, too_many = threading.Barrier(4, timeout=10), threading.Semaphore(4), []
+
+    def before(start):
+        too_many.append(not slots.acquire(blocking=False))
+        if 0 < start <= 12:
+            together.wait()
+        slots.release()
+
+    assert ids(Collection(kind, range(60), total=total, before=before)) == list(range(60))
+    assert not any(too_many)
+
+
+def test_pages_are_read_only_a_little_ahead_and_progress_has_the_total(api, caplog, monkeypatch):
+    monkeypatch.setattr("airflow_provider_flows.rest.source.Progress", lambda verb: Progress(verb, every=0))
+    collection = Collection("offset", range(3000), total="body")
+    api.on("/items", collection)
+    batches = rest_source(RestApiHook("api").client, Endpoint("items", **collection.options()), concurrency=4).batches
+    with caplog.at_level(logging.INFO):
+        next(batches)
+        assert len(api.requests) == 1
+        next(batches)
+    time.sleep(0.1)
+    batches.close()
+    assert len(api.requests) <= 1 + 2 * 4
+    assert "Read 6 of 3,000 rows in 2 pages" in caplog.text
+    assert " left" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: OffsetPages(0),
+        lambda: OffsetPages("100"),
+        lambda: OffsetPages(10, total=500),
+        lambda: OffsetPages(10, param_in="body"),
+        lambda: NumberedPages(10, page_param="per_page"),
+        lambda: CursorPages("meta["),
+        lambda: NextUrlPages(None),
+    ],
+)
+def test_bad_options_are_refused_while_the_dag_is_parsed(make):
+    with pytest.raises(ConfigError):
+        make()
