@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from airflow_provider_flows.errors import TransientError
 from airflow_provider_flows.rest import retries
 
 if TYPE_CHECKING:
@@ -32,7 +33,8 @@ class Pacer:
                 self._learn(paused)
                 time.sleep(turn)
             if self._budget and time.monotonic() - self._looked_at > _LOOK_EVERY:
-                self._learn(self._budget.pause_left())
+                with suppress(TransientError):  # Missing a pause costs one more 429 at worst.
+                    self._learn(self._budget.pause_left())
             left = self._paused_until - time.monotonic()
             if left <= 0:
                 return
@@ -44,7 +46,7 @@ class Pacer:
             return  # Each task had better hear that itself and free its worker.
         self._learn(seconds)
         if self._budget:
-            with suppress(retries.RequestFailed):
+            with suppress(TransientError):
                 self._budget.pause(seconds)
 
     def close(self) -> None:

@@ -67,16 +67,16 @@ class SharedTokens:
                     newer = self._obtain(token.serial, may_log_in=logins < _LOGINS_PER_REQUEST)
                     if not newer:
                         return response
-                    try:
-                        if newer.own:
-                            # Ahead of the other threads, which could use the token up and make it look bad.
-                            logins += 1
-                            wait_for_turn()
-                            token, response = newer, self._try(newer, exchange)
-                            continue
-                    finally:
+                    if newer.own:
+                        # Ahead of the other threads, which could use the token up and make it look bad.
+                        wait_for_turn()
+                        token, response, logins = newer, self._try(newer, exchange), logins + 1
                         self._token = newer
-            token, response = newer, self._try(newer, exchange)
+                        continue
+                    self._token = newer
+            wait_for_turn()
+            token = self._in_hand() or newer
+            response = self._try(token, exchange)
         return response
 
     def forget_failures(self) -> None:

@@ -1,0 +1,36 @@
+import multiprocessing
+import os
+
+import pytest
+
+from tests.auth.workers import Worker
+from tests.rest.conftest import api, connect, elsewhere, read, short_waits  # noqa: F401
+
+
+@pytest.fixture
+def start():
+    """start(function, ...) calls it in a new process that has this test's connections."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tests.auth.preloaded"])
+    workers = []
+
+    def start(function, *arguments, together=None):
+        workers.append(Worker(context, dict(os.environ), together, function, arguments))
+        return workers[-1]
+
+    start.barrier = context.Barrier
+    yield start
+    for worker in workers:
+        worker.process.kill()
+        worker.process.join()
+
+
+@pytest.fixture
+def at_once(start):
+    """at_once(function, items) calls it for each item, each in its own process, all at the same moment."""
+
+    def at_once(function, items):
+        barrier = start.barrier(len(items))
+        return [worker.result() for worker in [start(function, item, together=barrier) for item in items]]
+
+    return at_once
