@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from airflow_provider_flows.errors import ConfigError
-from airflow_provider_flows.operators.assets import table_asset
 from airflow_provider_flows.operators.base import is_final
 from airflow_provider_flows.operators.writing import ExtractOperator
 from airflow_provider_flows.warehouse.tables import TableName
@@ -44,8 +43,7 @@ class FlattenJsonOperator(ExtractOperator):
         self.keep_input = keep_input
         if is_final(source_table):
             self._check_source()
-            if (asset := table_asset(source_table, self.postgres_conn_id)) not in self.inlets:
-                self.inlets = [*self.inlets, asset]
+        self.reads_tables(source_table)
 
     def source(self, context: Mapping[str, Any]) -> Source:
         from airflow_provider_flows.warehouse.json_column import JsonColumn
@@ -60,8 +58,8 @@ class FlattenJsonOperator(ExtractOperator):
         ).source(self.warehouse())
 
     def load(self, context: Mapping[str, Any]) -> Load:
-        load = super().load(context)
-        if self.options.children is True and (self.keep_input or self.source_table == self.table):
+        load = replace(super().load(context), reads_own_table=self.source_table == self.table)
+        if self.options.children is True and (self.keep_input or load.reads_own_table):
             # Any other jsonb column becomes a child table.
             return replace(load, options=replace(load.options, types={self.column: "jsonb", **load.options.types}))
         return load

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import XComArg
@@ -73,6 +74,7 @@ class ExtractRestOperator(IncrementalOperator):
 
     def source(self, context: Mapping[str, Any]) -> Source:
         from airflow_provider_flows.hooks.rest import RestApiHook
+        from airflow_provider_flows.records.flatten import whole
         from airflow_provider_flows.rest.chains import asked_columns
         from airflow_provider_flows.rest.source import identity, rest_source
         from airflow_provider_flows.warehouse.parents import Parents, stored_name
@@ -84,9 +86,13 @@ class ExtractRestOperator(IncrementalOperator):
         cursors = self.cursors(context, identity(client, endpoint), parent_columns)
         if self.incremental and not (self.incremental.param or "start" in endpoint.placeholders()):
             self.log.warning("Neither `param` nor {start} tells the API where to begin, so every run reads all rows.")
-        return rest_source(
+        source = rest_source(
             client, endpoint, raw=self.raw, concurrency=self.concurrency, parents=parents, cursors=cursors
         )
+        if not self.raw:
+            return source
+        named = {*self.options.columns_read, *([self.incremental.cursor] if self.incremental else [])}
+        return replace(source, batches=whole(source.batches, named - {"data"}, self.options.names))
 
     def _check(self, endpoint: plain.Endpoint) -> None:
         refuse_printed_params(endpoint.for_each)

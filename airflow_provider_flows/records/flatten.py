@@ -1,13 +1,14 @@
 """From pages of JSON records to Arrow tables of a steady size, with a column for each nested field."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 
 import msgspec
 import pyarrow as pa
 
 from airflow_provider_flows.errors import DataError
 from airflow_provider_flows.records.arrays import columns_of, table_of
-from airflow_provider_flows.records.names import Path, field_id
+from airflow_provider_flows.records.names import Path, natural_name, path_of
 from airflow_provider_flows.records.shapes import Shape, json_array, raw_text
 from airflow_provider_flows.records.source import BadRow, Records, typed_field
 
@@ -28,10 +29,8 @@ def flatten(
             continue
         start = 0
         while items := batch.items[start : start + most_rows]:
-            try:
+            with _reading_json():
                 columns = shape.read(json_array(items))
-            except (msgspec.DecodeError, UnicodeDecodeError, pa.ArrowInvalid, RecursionError) as error:
-                raise _not_json(error) from None
             if batch.beside is not None:
                 columns += columns_of(batch.beside.slice(start, len(items)))
             yield table_of(columns, len(items))
@@ -39,16 +38,24 @@ def flatten(
             most_rows = max(BATCH_CELLS // max(shape.width, len(columns)), FIRST_BATCH_ROWS)
 
 
-def whole(pages: Iterable[Records | pa.Table | BadRow]) -> Iterator[pa.Table | BadRow]:
-    """Each record as it came, in a jsonb column `data`."""
+def whole(
+    pages: Iterable[Records | pa.Table | BadRow], lifted: Collection[str] = (), style: str = "snake"
+) -> Iterator[pa.Table | BadRow]:
+    """Each record as it came, in a jsonb column `data`. The fields named in `lifted` also get their own columns."""
+
+    def is_off_the_way(path: Path) -> bool:
+        name = natural_name(path, style)
+        return not any(each == name or each.startswith(f"{name}__") for each in lifted)
+
+    shape = Shape(is_off_the_way)
     for batch in _gathered(pages):
         if not isinstance(batch, Records):
             yield batch
             continue
-        try:
-            columns = [(typed_field(field_id("data"), "jsonb"), raw_text(batch.items))]
-        except pa.ArrowInvalid as error:
-            raise _not_json(error) from None
+        with _reading_json():
+            columns = [(typed_field("data", "jsonb"), raw_text(batch.items))]
+            fields = shape.read(json_array(batch.items)) if lifted and batch.items else []
+        columns += [each for each in fields if natural_name(path_of(each[0].name) or (), style) in lifted]
         yield table_of(columns + ([] if batch.beside is None else columns_of(batch.beside)), len(batch.items))
 
 
@@ -78,5 +85,11 @@ def _joined(pages: list[Records]) -> Records:
     return Records(items, pa.concat_tables(beside, promote_options="permissive") if beside else None)
 
 
-def _not_json(error: Exception) -> DataError:
-    return DataError(f"A record is not valid JSON in UTF-8, or nests too deeply: {error}. Mend it at the source.")
+@contextmanager
+def _reading_json() -> Iterator[None]:
+    try:
+        yield
+    except (msgspec.DecodeError, UnicodeDecodeError, pa.ArrowInvalid, RecursionError) as error:
+        raise DataError(
+            f"A record is not valid JSON in UTF-8, or nests too deeply: {error}. Mend it at the source."
+        ) from None

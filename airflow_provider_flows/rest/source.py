@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain, islice
 
-from airflow_provider_flows.records.flatten import whole
 from airflow_provider_flows.records.source import Records, Source
 from airflow_provider_flows.reporting import Progress
 from airflow_provider_flows.rest.ahead import interleaved
@@ -37,7 +36,7 @@ def rest_source(
         client.secrets.add_named(values)
     pages = _records(client, endpoint, chains_of(client, endpoint, parents, cursors), raw, concurrency)
     request = identity(client, endpoint) + (endpoint.for_each or "")
-    return Source(whole(pages) if raw else pages, request=request, reports_progress=True)
+    return Source(pages, request=request, reports_progress=True)
 
 
 def identity(client: RestClient, endpoint: Endpoint) -> str:

@@ -85,6 +85,14 @@ def read_table(connection: Connection, table: TableName) -> StoredTable | None:
     )
 
 
+def stored_names(connection: Connection, table: TableName) -> Mapping[str, str]:
+    """`Notes.names` of any relation, even before `_flows` exists."""
+    if not one(connection, "SELECT to_regclass('_flows.tables') IS NOT NULL"):
+        return {}
+    query = "SELECT names FROM _flows.tables WHERE table_name = %s AND relation = to_regclass(%s)"
+    return one(connection, query, [str(table), table.identifier.as_string(connection)]) or {}
+
+
 def save_notes(connection: Connection, table: TableName, notes: Notes, parent: tuple[TableName, str] | None) -> None:
     connection.execute(
         """INSERT INTO _flows.tables (table_name, relation, parent, parent_column, names, types, filled)

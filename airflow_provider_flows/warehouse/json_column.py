@@ -11,7 +11,7 @@ from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.records.names import ROW_ID, Path, field_id, path_of
 from airflow_provider_flows.records.source import Records, Source, typed_field
 from airflow_provider_flows.records.types import JSONS, base_of
-from airflow_provider_flows.warehouse.catalog import Notes, describe, read_table
+from airflow_provider_flows.warehouse.catalog import describe, stored_names
 from airflow_provider_flows.warehouse.connection import Connection, Warehouse, one, run, transaction
 from airflow_provider_flows.warehouse.copy_out import CopyOut, csv_columns
 from airflow_provider_flows.warehouse.json_fields import check_fields, only_fields
@@ -80,7 +80,7 @@ class JsonColumn:
         record = sql.SQL("{}::{}").format(sql.Identifier("s", self.column), sql.SQL(as_type))
         if not self.fields:
             return record
-        known = filter(None, map(path_of, self._target_notes(connection).names))
+        known = filter(None, map(path_of, stored_names(connection, self.target)))
         check_fields(connection, self.table, record, self.fields, list(known), self.options)
         return only_fields(record, self.fields)
 
@@ -90,13 +90,16 @@ class JsonColumn:
             left_out |= self._flattened_before(connection)
         else:
             left_out |= {LOAD_ID} if self.keep_input else {LOAD_ID, self.column}
+            names = stored_names(connection, self.table)
+            if self.column in names:  # it holds whole records, so the table's fields were taken from it
+                left_out |= {name for field, name in names.items() if self._is_chosen(path_of(field))}
         if self.options.write_mode == "history":
             left_out |= {VALID_FROM, VALID_TO}
         return [name for name in types if name not in left_out]
 
     def _flattened_before(self, connection: Connection) -> set[str]:
         """Of a table that is flattened in place, the columns that an earlier run made from the records."""
-        names = self._target_notes(connection).names
+        names = stored_names(connection, self.target)
         from_fields = {name for field, name in names.items() if path_of(field) is not None} - {self.column}
         if from_fields and self.column not in names:
             raise ConfigError(
@@ -112,10 +115,8 @@ class JsonColumn:
             )
         return from_fields
 
-    def _target_notes(self, connection: Connection) -> Notes:
-        has_state = one(connection, "SELECT to_regclass('_flows.tables') IS NOT NULL")
-        stored = read_table(connection, self.target) if has_state else None
-        return stored.notes if stored else Notes()
+    def _is_chosen(self, path: Path | None) -> bool:
+        return path is not None and (not self.fields or any(path[: len(each)] == each for each in self.fields))
 
     def _rows(self, types: Mapping[str, str]) -> sql.Composable:
         """Of rows that share a key the last wins, so the newest has to come last."""

@@ -55,7 +55,8 @@ def check_history(connection: Connection, load: Load, started_at: datetime, requ
     """How the loads that committed before this one bear on it. Call it under the table's lock."""
     table, mode = str(load.table), load.options.write_mode
     last = connection.execute(
-        "SELECT write_mode, request FROM _flows.loads WHERE table_name = %s ORDER BY started_at DESC LIMIT 1", [table]
+        "SELECT write_mode, request FROM _flows.loads WHERE table_name = %s ORDER BY started_at DESC, id LIMIT 1",
+        [table],
     ).fetchone()
     if last and last[0] == "history" != mode:
         raise ConfigError(f"{table} holds history, which write_mode={mode!r} would destroy. Write to another table.")

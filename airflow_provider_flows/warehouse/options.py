@@ -63,12 +63,19 @@ class WriteOptions:
         if not _list_of(self.checks, lambda check: hasattr(check, "failure")):
             raise ConfigError("checks is a list of checks, such as [NotNull('id')].")
 
+    @property
+    def columns_read(self) -> set[str]:
+        """The columns that the key, `newest_by` and the steps need."""
+        by_steps = (name for step in self.steps if isinstance(step, Step) for name in step.reads)
+        return {*self.key, *as_names(self.newest_by), *by_steps}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Load:
     """One write to one table.
 
     :param batch: Overrides what makes appended rows this load's own.
+    :param reads_own_table: The source is the table itself, so no other load may come between reading and writing.
     :param before_commit: Called inside the transaction with a relation that holds the incoming rows, if there were any,
         so that a cursor commits with them.
     """
@@ -77,6 +84,7 @@ class Load:
     options: WriteOptions
     run: Run
     batch: str | None = None
+    reads_own_table: bool = False
     before_commit: Callable[[Connection, sql.Identifier | None], None] | None = None
 
     @property

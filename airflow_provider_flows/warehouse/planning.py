@@ -107,9 +107,8 @@ class Planner:
                 "Keep fewer with a Select step, or keep an object whole by pinning it to jsonb with types=."
             )
         filled = dict.fromkeys([*self.notes.filled, *(column.name for column in plan.columns if column.origin)])
-        # A column that only passes through under its own name, as in a table flattened in place, keeps its field.
-        given = {name for origin, name in names.items() if origin != name}
-        earlier = {origin: name for origin, name in self.notes.names.items() if name not in given or origin == name}
+        given = set(names.values())
+        earlier = {origin: name for origin, name in self.notes.names.items() if name not in given}
         plan.notes = Notes({**earlier, **names}, types, tuple(filled))
         written = {column.name for column in plan.columns}
         if not empty and (absent := [name for name in filled if name in self._columns and name not in written]):

@@ -34,7 +34,7 @@ class LoadTransaction:
         self.outcome = Outcome(str(load.table), load.id, seconds=self.stages.seconds)
         self._request = request
         self._overlap = Overlap()
-        self._started_at = self._now()
+        self._started_at = self._moment()
 
     def planner(self) -> Planner:
         """For the table as it is now. Before `lock`, that is only a forecast."""
@@ -55,7 +55,11 @@ class LoadTransaction:
         begin(self.connection, portable=not for_users_sql)
         lock(self.connection, f"table {self.load.table}")
         if for_users_sql:
-            self._started_at = self._now()
+            self._started_at = self._moment()
+        if self.load.reads_own_table:
+            # Its rows are as old as those of the last load, so it supersedes no load that that one did not.
+            latest = "(SELECT max(started_at) FROM _flows.loads WHERE table_name = %s)"
+            self._started_at = self._moment(f"coalesce({latest}, now())", [str(self.load.table)])
         planner = self.planner()
         if planner.stored and planner.stored.loaded_before:
             self._overlap = check_history(self.connection, self.load, self._started_at, self._request)
@@ -103,6 +107,7 @@ class LoadTransaction:
         self.connection.commit()
         return self.outcome
 
-    def _now(self) -> datetime:
+    def _moment(self, expression: str = "clock_timestamp()", parameters: object = None) -> datetime:
         # As a number, since psycopg cannot read a timestamp in every DateStyle.
-        return datetime.fromtimestamp(float(one(self.connection, "SELECT extract(epoch FROM clock_timestamp())")), UTC)
+        seconds = one(self.connection, f"SELECT extract(epoch FROM {expression})", parameters)
+        return datetime.fromtimestamp(float(seconds), UTC)

@@ -13,7 +13,6 @@ from airflow_provider_flows.records.rejects import Rejects
 from airflow_provider_flows.records.source import BadRow, Source
 from airflow_provider_flows.records.spool import Spool
 from airflow_provider_flows.records.stepping import named_batches, run_steps
-from airflow_provider_flows.records.steps import Step
 from airflow_provider_flows.reporting import Progress
 from airflow_provider_flows.warehouse.catalog import describe
 from airflow_provider_flows.warehouse.child_tables import Family, clear_children, delete_orphans, keeping_whole
@@ -35,8 +34,10 @@ def write_source(warehouse: Warehouse, source: Source, load: Load) -> Outcome:
         transaction = LoadTransaction(resources.enter_context(warehouse.connect()), load, source.request)
         writer = _SourceWriter(transaction, source, resources)
         with transaction.stages("read"):
+            if load.reads_own_table:
+                transaction.lock()
             writer.read()
-        if not is_alive(transaction.connection):
+        if not load.reads_own_table and not is_alive(transaction.connection):
             writer.go_on_with(resources.enter_context(warehouse.connect()))
         with transaction.stages("write"):
             written = writer.write()
@@ -121,7 +122,7 @@ class _SourceWriter:
     def _after_steps(self, planner: Planner) -> tuple[Spool, dict[str, str]]:
         if self._spool.rows and not self._source.loose_names:
             # A field that records may lack is still there for the steps that read it.
-            read = {name for step in self._options.steps if isinstance(step, Step) for name in step.reads}
+            read = self._options.columns_read
             for field, name in planner.notes.names.items():
                 if name in read:
                     self._spool.profile(field)

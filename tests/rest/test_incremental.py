@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from airflow.sdk.exceptions import AirflowFailException
 
-from airflow_provider_flows import Endpoint, FlowsError, Incremental
+from airflow_provider_flows import Endpoint, FlattenJsonOperator, FlowsError, Incremental
 from airflow_provider_flows.errors import ConfigError
 from tests.rest.test_operator import extract
 from tests.server import Reply
@@ -145,3 +145,18 @@ def test_a_cursor_belongs_to_its_request_but_not_to_a_credential(api, db):
 def test_bad_options_are_refused_while_the_dag_is_parsed(make):
     with pytest.raises(ConfigError):
         make()
+
+
+def test_raw_records_are_merged_by_their_key_and_flatten_to_the_same_columns(db, changes):
+    def land():
+        incremental = Incremental("at", param="since")
+        return extract("items", raw=True, key="owner__id", incremental=incremental).execute({})
+
+    changes.append({"owner": {"id": 1, "name": "a"}, "at": "2026-05-04T08:00:00Z"})
+    land()
+    changes[:] = [{"owner": {"id": 1, "name": "b"}, "at": "2026-05-05T08:00:00Z"}]
+    land()
+    assert list(db.types("raw.items")) == ["data", "owner__id", "at"]
+    assert db.column("SELECT data FROM raw.items") == changes
+    FlattenJsonOperator(task_id="f", source_table="raw.items", table="flat.items").execute({})
+    assert sorted(db.types("flat.items")) == ["at", "owner__id", "owner__name"]

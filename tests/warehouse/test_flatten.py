@@ -199,3 +199,13 @@ def test_the_example_in_the_docs(db, set_connection):
 
     assert db.rows(code_blocks("nested-data.md", "sql")[0]) == [(1, "Ada", 0, "a"), (1, "Ada", 1, "b")]
     assert list(db.types("mart.orders")) == ["id", "customer__name", "_row_id"]
+
+
+def test_in_place_does_not_supersede_a_load_that_is_still_reading(db):
+    def pages():
+        yield page([{"id": 2}])
+        flatten(table="raw.t")
+
+    land([{"id": 1}])
+    assert not load_source(Source(whole(pages())))["superseded"]
+    assert db.column("SELECT data FROM raw.t") == [{"id": 2}]
