@@ -2,7 +2,6 @@ import copy
 import dataclasses
 import json
 import re
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +10,7 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_provider_flows import Endpoint, ExtractRestOperator, FlowsError, SinglePage
 from airflow_provider_flows.errors import ConfigError
+from tests.docs import run_example
 from tests.server import Reply
 
 
@@ -142,9 +142,7 @@ def test_recorded_vpic_replies(api, read, samples):
 def test_the_manuals_example(api, db, set_connection):
     set_connection("shop", conn_type="flows_rest", host=api.url)
     api.on("/stores/north/orders", {"data": [{"id": 1}]})
-    manual = (Path(__file__).parents[2] / "docs" / "rest.md").read_text()
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
+    names = run_example("rest.md")
     names["extract"].render_template_fields({"params": {"store": "north", "status": None}})
     assert names["extract"].execute({})["rows_written"] == 1
     assert api.requests[0].target == "/stores/north/orders"
