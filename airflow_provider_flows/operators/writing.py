@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.operators.assets import table_asset
 from airflow_provider_flows.operators.base import FlowsOperator, is_final
+from airflow_provider_flows.records.steps import Step
 from airflow_provider_flows.warehouse.options import Check, Load, WriteOptions, as_names
 from airflow_provider_flows.warehouse.tables import TableName
 
 if TYPE_CHECKING:
     from airflow_provider_flows.records.source import Source
-    from airflow_provider_flows.records.steps import Step
     from airflow_provider_flows.warehouse.loads import Outcome
 
 _ON_EVENTS = ("rows_read", "rows_written", "rows_rejected", "schema_changes")
@@ -94,6 +94,14 @@ class ExtractOperator(WritingOperator):
     def source(self, context: Mapping[str, Any]) -> Source:
         """The rows, read only as they are asked for."""
         raise NotImplementedError
+
+    def load(self, context: Mapping[str, Any]) -> Load:
+        def render(value: Any) -> Any:
+            return self.render_template(value, context)  # type: ignore[arg-type]
+
+        load = super().load(context)
+        steps = [step.rendered(render) if isinstance(step, Step) else step for step in load.options.steps]
+        return replace(load, options=replace(load.options, steps=steps))
 
     def perform(self, context: Mapping[str, Any]) -> dict[str, Any]:
         from airflow_provider_flows.warehouse.writer import write_source

@@ -60,7 +60,7 @@ def _restored(column: Column, given: pa.Table, batch: pa.Table, profiles: Mappin
 def _parser(spool: Spool, name: str, profile: Profile) -> Callable[[pa.Array], pa.Array]:
     type_ = base_of(profile.type or "text")
     if profile.field.type != pa.string():
-        return contiguous
+        return lambda values: values.cast(profile.field.type)  # a batch of nulls may have no type
     if type_ in _READINGS:
         return lambda text: _READINGS[type_].parse(readings.trimmed(text))
     if type_ in _ARROW_TYPES:

@@ -81,9 +81,9 @@ def assign_names(
     names |= {field: stored[field] for field in paths if field in stored and stored[field] not in ours}
     new = {field: path for field, path in paths.items() if path is not None and field not in names}
     if loose:
-        absent = {_likeness(path_of(field) or ()): name for field, name in stored.items() if name not in names.values()}
+        absent = {likeness(path_of(field) or ()): name for field, name in stored.items() if name not in names.values()}
         for field in sorted(new):
-            name = absent.pop(_likeness(new[field]), None)
+            name = absent.pop(likeness(new[field]), None)
             if name and name not in ours:
                 names[field] = name
                 del new[field]
@@ -100,5 +100,5 @@ def assign_names(
     return {field: names[field] for field in paths}
 
 
-def _likeness(path: Path) -> Path:
+def likeness(path: Path) -> Path:
     return tuple(re.sub(r"[\s_-]", "", key).casefold() for key in path)

@@ -8,12 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_flows.records.arrays import matches
+from airflow_provider_flows.reporting import shown
 
 _DAY = r"(?:[1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])-\d\d-\d\d"
 _TIME = r"[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6}0{0,3})?)?"
 _OFFSET = r"(?:Z|[+-](?:0\d|1[0-5])(?::?[0-5]\d)?)"
 # No plus sign and no leading zero, which mark phone numbers and codes; nor `12E3`, which is more often a code too.
 _POINT = r"-?(?:0|[1-9]\d*)(?:[eE][+-]\d{1,3})?|-?(?:0|[1-9]\d*)?\.\d+(?:[eE][+-]?\d{1,3})?"
+_LIKE_A_NUMBER = r"[-+(\x{2212}\p{Sc} ]*\d+(?:[,\pZ]\d{3})*(?:[.,]\d+)?(?:[-)%]| ?\p{Sc}| \pL{1,4})?"
 _SPACES = " \u00a0\u202f"
 
 
@@ -80,6 +82,13 @@ def trimmed(text: pa.Array) -> pa.Array:
     return pc.ascii_trim(text, " ")
 
 
+def _odd_one(cells: pa.Array, reading: Reading, first_batch: bool) -> str | None:
+    """The first cell that is no number, if most look like numbers, as all those of earlier batches did."""
+    if first_batch and pc.mean(matches(cells.drop_null()[:100], _LIKE_A_NUMBER)).as_py() < 0.5:
+        return None
+    return next(iter(cells.filter(pc.invert(matches(cells, reading.pattern)))[:1].to_pylist()), None)
+
+
 class Candidates:
     """The readings that fit every value seen so far. `decimal_comma` is None for strings, which are never numbers."""
 
@@ -90,13 +99,15 @@ class Candidates:
             self._left += [BOOLEAN, INTEGER, *_NUMBER_READINGS.get(decimal_comma, (POINT, GROUPED_POINT, COMMA))]
         self._example: str | None = None
         self._marked: str | None = None  # a value with a point or a comma in it
+        self._no_number: str | None = None  # a cell that keeps a column of mostly numbers from being one
 
     def observe(self, text: pa.Array) -> None:
         if not self._left:
             return
         if self._decimal_comma:
             text = trimmed(text)
-        if self._example is None:
+        before, first = self._left, self._example is None
+        if first:
             self._example = example = text.drop_null()[0].as_py()
             # Python's own engine is the quicker for one value, and that settles most columns.
             self._left = [reading for reading in self._left if re.fullmatch(reading.pattern, example, re.ASCII)]
@@ -105,6 +116,8 @@ class Candidates:
             if any(reading in _IMPLIED.get(other, ()) for other in fitting) or reading.fits(text):
                 fitting.append(reading)
         self._left = fitting
+        if not fitting and (numbers := [each for each in before if each.type == "numeric"]):
+            self._no_number = _odd_one(text, numbers[-1] if self._decimal_comma != "unlikely" else numbers[0], first)
         if self._marked is None and COMMA in fitting and INTEGER not in fitting:
             self._marked = next(iter(text.filter(matches(text, ".*[.,].*"))[:1].to_pylist()), None)
 
@@ -135,6 +148,11 @@ class Candidates:
             return f"{self._marked!r} can be read in two ways. Say which with decimal='.' or decimal=','"
         if self.reading or self._example is None:
             return None
+        if self._no_number:
+            return (
+                f"it has values such as {shown(self._no_number)}, which is no plain number. To type it, use "
+                "null_values, or Replace and ToNumber steps"
+            )
         way = next((way for pattern, way in _HINTS if re.match(pattern, self._example)), None)
         return (
             way and f"not all of its values, such as {self._example!r}, read as one type exactly. To type it, use {way}"

@@ -8,6 +8,7 @@ import pyarrow as pa
 from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.records.arrays import as_text, contiguous, table_of
 from airflow_provider_flows.records.functions import apply_function
+from airflow_provider_flows.records.inferred import with_inferred
 from airflow_provider_flows.records.rejects import Rejects
 from airflow_provider_flows.records.source import decimal_comma_of
 from airflow_provider_flows.records.spool import POSITION, Spool
@@ -18,7 +19,7 @@ AnyStep = Step | Callable[[pa.Table], pa.Table]
 
 def named_batches(spool: Spool, names: Mapping[str, str]) -> Iterator[pa.Table]:
     """The spool's rows under their stored names, in batches that all have one schema."""
-    fields = {column: spool.profiles[column].field for column in names}
+    fields = {column: with_inferred(spool.profiles[column]) for column in names}
     empty = pa.table([pa.arange(0, 0)], names=[POSITION])
     for batch in spool if spool.rows else [empty]:
         present = set(batch.column_names)
@@ -54,6 +55,7 @@ def run_steps(
 
 
 def _applied(step: Step, batches: Iterable[pa.Table], rejects: Rejects) -> Iterator[pa.Table]:
+    work = step.start(rejects)
     for batch in batches:
         columns = [name for name in batch.column_names if name != POSITION]
         for column in step.reads:
@@ -62,4 +64,4 @@ def _applied(step: Step, batches: Iterable[pa.Table], rejects: Rejects) -> Itera
                     f"The step {step} needs a column {column!r}, and the rows have only: {', '.join(columns)}. "
                     "Steps use the stored names."
                 )
-        yield step.apply(batch, rejects)
+        yield work(batch)

@@ -1,0 +1,122 @@
+"""CSV and its kin. Arrow reads each stretch of regular rows; a stretch with any other row is split row by row."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from airflow_provider_flows.files.cells import Cells, Layout
+from airflow_provider_flows.files.csv_head import read_head
+from airflow_provider_flows.files.dialects import Dialect, Split
+from airflow_provider_flows.files.headers import Headers
+from airflow_provider_flows.files.options import FileOptions
+from airflow_provider_flows.files.places import Numbers, Piece
+from airflow_provider_flows.files.text import Text, count_lines
+from airflow_provider_flows.files.unpacking import File
+from airflow_provider_flows.records.arrays import contiguous, text_bytes
+from airflow_provider_flows.records.source import BadRow, DecimalComma
+from airflow_provider_flows.reporting import shown
+
+_DECIMAL_COMMA: dict[str, DecimalComma] = {",": "unlikely", ";": "likely"}
+_LINES_TO_LOOK_BACK = 1000
+
+
+def read_csv(file: File, options: FileOptions, headers: Headers) -> Iterator[Piece]:
+    text = Text(file, options.encoding)
+    head = read_head(text, options.delimiter or ("\t" if file.format == "tsv" else None), options.header_row)
+    if head:
+        dialect, header = head
+        layout = Layout(file.name, "line", header, headers, options, _DECIMAL_COMMA.get(dialect.delimiter, "possible"))
+        yield from layout.batches(_Reader(text, dialect, layout, len(header)))
+
+
+class _Reader:
+    def __init__(self, text: Text, dialect: Dialect, layout: Layout, width: int) -> None:
+        self._text = text
+        self._dialect = dialect
+        self._layout = layout
+        self._names = [str(number) for number in range(width)]
+        self._parsing = csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=True, ignore_empty_lines=False)
+        self._converting = csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(self._names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+        )
+
+    def __iter__(self) -> Iterator[Cells | BadRow]:
+        text = self._text
+        while True:
+            if lines := text.data[: text.whole_lines()]:
+                cells = self._in_bulk(lines)
+                yield from [cells] if cells else self._one_by_one(lines)
+            if text.ended:
+                return
+            text.fill()
+
+    def _in_bulk(self, lines: bytes) -> Cells | None:
+        data = lines if self._dialect.is_strict(lines) else _before_open_quote(lines)
+        if not data or (data is not lines and not self._dialect.is_strict(data)):
+            return None
+        if (self._text.ended and data is not lines) or data.startswith(b"\xef\xbb\xbf"):  # Arrow would drop a BOM
+            return None
+        reading = csv.ReadOptions(column_names=self._names, use_threads=False, block_size=len(data) + 1)
+        try:
+            table = csv.read_csv(pa.BufferReader(data), reading, self._parsing, self._converting)
+        except pa.ArrowInvalid:
+            return None
+        columns = [contiguous(column) for column in table.columns]
+        if self._dialect.padded:
+            columns = [pc.ascii_ltrim(column, " ") for column in columns]
+            columns = [pc.if_else(pc.equal(column, ""), None, column) for column in columns]
+        first = self._text.line
+        self._text.drop(len(data), count_lines(data) if b'"' in data else len(table))
+        one_a_line = self._text.line - first + (not data.endswith((b"\n", b"\r"))) <= len(table) or b'"' not in data
+        return Cells(columns, range(first, first + len(table)) if one_a_line else _first_lines(columns, first))
+
+    def _one_by_one(self, lines: bytes) -> Iterator[Cells | BadRow]:
+        rows, numbers, line, end = [], [], self._text.line, 0
+        for row in self._dialect.split(lines, ended=self._text.ended):
+            if row.sound and len(row.cells) == len(self._names):
+                rows.append(row.cells)
+                numbers.append(line)
+            elif any(cell.strip() for cell in row.cells):
+                yield self._layout.bad_row(line, self._fault(row), row.text())
+            line, end = line + row.lines, row.end
+        self._text.drop(end, line - self._text.line)
+        if rows:
+            yield Cells.of_rows(rows, numbers)
+
+    def _fault(self, row: Split) -> str:
+        delimiter = self._dialect.delimiter
+        written = shown(delimiter.join(row.text()))
+        if not row.sound:
+            return f"a quote is not closed, or one inside a quoted cell is not doubled, in {written}"
+        return (
+            f"it has {len(row.cells):,} cells where the header has {len(self._names):,} columns, in {written} "
+            f"(if the delimiter is not {delimiter!r} or the header is elsewhere, give delimiter= or header_row=)"
+        )
+
+
+def _before_open_quote(lines: bytes) -> bytes:
+    """The lines before a row that goes on past them, as far as counting quotes can tell."""
+    end = len(lines)
+    for _ in range(_LINES_TO_LOOK_BACK if lines.count(b'"') % 2 else 0):
+        start = lines.rfind(b"\n", 0, max(end - 1, 0)) + 1
+        if lines.count(b'"', start, end) % 2:
+            return lines[:start]
+        end = start
+    return b""
+
+
+def _first_lines(columns: list[pa.Array], first: int) -> Numbers:
+    """The line on which each row starts, when cells hold line breaks."""
+    heights = pa.repeat(1, len(columns[0]))
+    for column in columns:
+        data = text_bytes(column)
+        if b"\r" in data:
+            heights = pc.add(heights, pc.count_substring_regex(column, r"\r\n?|\n").fill_null(0))
+        elif b"\n" in data:
+            heights = pc.add(heights, pc.count_substring(column, "\n").fill_null(0))
+    return pc.subtract(pc.cumulative_sum(heights, start=first), heights)

@@ -1,0 +1,109 @@
+"""Where files lie: on a file system of any kind, or behind a web address."""
+
+import re
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from airflow_provider_flows.errors import ConfigError, FlowsError, TransientError
+from airflow_provider_flows.rest.secrets import Secrets
+
+TIMEOUT_SECONDS = 60
+
+
+def is_hidden(path: str) -> bool:
+    """What macOS, editors and an open workbook leave beside real files."""
+    return path.rpartition("/")[2].startswith((".", "~$"))
+
+
+class Store(ABC):
+    """The files that one `path` option stands for. `name` is that option without any credential."""
+
+    def __init__(self, name: str, secrets: Secrets) -> None:
+        self.name = name
+        self.identity = name
+        self.members: str | None = None  # a glob inside each zip
+        self._secrets = secrets
+
+    @abstractmethod
+    def files(self) -> list[str]: ...
+
+    @abstractmethod
+    def open(self, file: str) -> IO[bytes]:
+        """A stream that can seek."""
+
+    @contextmanager
+    def failing_clearly(self, file: str) -> Iterator[None]:
+        """Each storage library has errors of its own, and some quote the signed request."""
+        try:
+            yield
+        except FlowsError:
+            raise
+        except Exception as error:
+            cause = self._secrets.scrub(f"{type(error).__name__}: {error}")
+            raise TransientError(f"Cannot read {file}: {cause}. Nothing was written.") from None
+
+
+class FileSystemStore(Store):
+    """`filesystem` is one of fsspec's."""
+
+    def __init__(self, filesystem: Any, pattern: str, name: str, secrets: Secrets) -> None:
+        super().__init__(name, secrets)
+        self._filesystem = filesystem
+        self._pattern = pattern
+
+    def files(self) -> list[str]:
+        found = self._matching(self._pattern)
+        if not found and (inside := re.fullmatch(r"(.*?\.zip)/(.+)", self._pattern, re.IGNORECASE)):
+            found, self.members = self._matching(inside[1]), inside[2]
+        if found:
+            return found
+        if self._filesystem.isdir(self._pattern):
+            raise ConfigError(f"{self.name} is a folder. Say which of its files to read, as in {self.name}/*.csv.")
+        raise TransientError(f"No file matches {self.name}. Check the path, and that the worker can see it.")
+
+    def open(self, file: str) -> IO[bytes]:
+        return self._filesystem.open(file, "rb")  # type: ignore[no-any-return]
+
+    def _matching(self, pattern: str) -> list[str]:
+        if self._filesystem.isfile(pattern):  # a name may hold brackets
+            return [pattern]
+        found = self._filesystem.glob(pattern, detail=True)
+        return sorted(
+            path
+            for path, details in found.items()
+            if not is_hidden(path) and (details["type"] == "file" or self._filesystem.isfile(path))
+        )
+
+
+class WebStore(Store):
+    """One file, downloaded to a temporary file that has no name."""
+
+    def __init__(self, url: str) -> None:
+        parts, secrets = urlsplit(url), Secrets()
+        for secret in (parts.password or parts.username, parts.query):
+            secrets.add(secret and unquote(secret))
+            secrets.add(secret)
+        for _, value in parse_qsl(parts.query):
+            secrets.add(value, sure=False)
+        super().__init__(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}", secrets)
+        self.identity = Secrets().scrub(f"{self.name}?{parts.query}")
+        self._url = url
+
+    def files(self) -> list[str]:
+        return [self.name]
+
+    def open(self, file: str) -> IO[bytes]:
+        import requests
+
+        with requests.get(self._url, stream=True, timeout=TIMEOUT_SECONDS) as reply:
+            if reply.status_code != 200:
+                kind = ConfigError if reply.status_code in (400, 401, 403) else TransientError
+                raise kind(f"{file} answered with status {reply.status_code}. Check the address and its credentials.")
+            copy = tempfile.TemporaryFile(prefix="flows-")  # noqa: SIM115
+            copy.writelines(reply.iter_content(1 << 20))
+        copy.seek(0)
+        return copy

@@ -1,0 +1,81 @@
+"""A text file as a moving window of UTF-8 that knows its line number."""
+
+import codecs
+
+from airflow_provider_flows.errors import DataError
+from airflow_provider_flows.files.unpacking import File, refusing_damage
+
+BLOCK_BYTES = 4 << 20
+MAX_RECORD_BYTES = 64 << 20
+
+
+def count_lines(data: bytes) -> int:
+    """How many line ends of any kind there are."""
+    ends = data.count(b"\n")
+    return ends + data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else ends
+
+
+class Text:
+    def __init__(self, file: File, encoding: str) -> None:
+        self.name = file.name
+        self.data = b""
+        self.line = 1  # of the first byte of `data`
+        self.ended = False  # whether `data` reaches the end of the file
+        self._stream = file.stream
+        self._encoding = encoding
+        self._decoder = codecs.getincrementaldecoder(encoding)()
+        self._is_utf8 = codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+        self._started = False
+        self.fill()
+
+    def fill(self) -> None:
+        """Read on. A record that is still not whole doubles the window, so it is scanned only a few times."""
+        if len(self.data) >= MAX_RECORD_BYTES:
+            raise DataError(
+                f"The record at {self.name} line {self.line:,} does not end within {MAX_RECORD_BYTES >> 20} MB, the "
+                "limit for one row or JSON record. Look there for a quote or bracket that is never closed."
+            )
+        size = max(BLOCK_BYTES, len(self.data))
+        with refusing_damage(self.name):
+            block = self._stream.read(size)
+        self.ended = not block
+        self.data += self._as_utf8(block)
+        if not self._started:
+            self.data = self.data.removeprefix(codecs.BOM_UTF8)
+        self._started = True
+
+    def whole_lines(self) -> int:
+        """The length of the lines in `data` that are complete."""
+        if self.ended:
+            return len(self.data)
+        end = self.data.rfind(b"\n") + 1
+        return self.data.rfind(b"\r", end, -1) + 1 or end  # a last CR may be half of a CRLF
+
+    def drop(self, size: int, lines: int | None = None) -> None:
+        """Move past `size` bytes, which hold `lines` line ends."""
+        self.line += count_lines(self.data[:size]) if lines is None else lines
+        self.data = self.data[size:]
+
+    def _as_utf8(self, block: bytes) -> bytes:
+        if not self._started and not self._is_utf8 and block.startswith(codecs.BOM_UTF8):
+            raise self._wrong_encoding(1, "the file starts with the byte-order mark of UTF-8")
+        state = self._decoder.getstate()
+        if self._is_utf8 and not state[0] and block.isascii():
+            return block
+        try:
+            text = self._decoder.decode(block, self.ended)
+        except UnicodeDecodeError as error:
+            self._decoder.setstate(state)
+            before = self._decoder.decode(block[: max(len(block) - len(error.object) + error.start, 0)])
+            line = self.line + count_lines(self.data + before.encode())
+            found = error.object[error.start : error.end].hex(" ")
+            raise self._wrong_encoding(line, f"it has the bytes {found}") from None
+        except UnicodeError as error:
+            raise self._wrong_encoding(self.line, str(error)) from None
+        return block if self._is_utf8 else text.encode()
+
+    def _wrong_encoding(self, line: int, sign: str) -> DataError:
+        return DataError(
+            f"{self.name} line {line:,} is not in the encoding {self._encoding}: {sign}. Nothing was written. "
+            "Give the file's own with encoding=, such as 'utf-8', 'cp1252', 'cp932' or 'utf-16'."
+        )

@@ -1,0 +1,107 @@
+import json
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+import openpyxl
+import pyarrow as pa
+import pytest
+from airflow.sdk.exceptions import AirflowFailException
+from pyarrow import parquet
+
+from tests.files.conftest import extract
+
+RECORDS = [
+    {"id": number, "text": '},{"\\' * (number % 7) + "]", "to": {"city": "é"}, "tags": [{"a": 1}, {"a": [2]}]}
+    for number in range(500)
+]
+AS_JSON = {
+    "array.json": json.dumps(RECORDS),
+    "indented.json": "\ufeff\n" + json.dumps(RECORDS, indent=2, ensure_ascii=False),
+    "lines.jsonl": "\r\n".join(map(json.dumps, RECORDS)),
+    "lines.json": "\n\n".join(map(json.dumps, RECORDS)),
+}
+
+
+@pytest.mark.parametrize("name", AS_JSON)
+def test_json_is_read_wherever_its_blocks_end(load, small_blocks, name):
+    rows = load(AS_JSON[name], name)
+    assert rows == [{"id": r["id"], "text": r["text"], "to__city": "é", "tags": r["tags"]} for r in RECORDS]
+
+
+def test_one_object_is_one_record_and_its_numbers_are_exact(load):
+    rows = load('{\n"n": 12345678901234567890.123456789012,\n"zip": "10"}', "one.json")
+    assert rows == [{"n": Decimal("12345678901234567890.123456789012"), "zip": "10"}]
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        (json.dumps(RECORDS)[:-1], "cut.json", "truncated"),
+        ('[\n{"a": 1},\n{"a": NaN}]', "nan.json", "line 3 is not valid JSON, near .*NaN"),
+        ('[{"a": 1}]\n[{"a": 2}]', "two.json", "line 2 is not valid JSON"),
+        ('{"a": 1}\n\n{"a": \n', "cut.jsonl", "line 3: .* is not one JSON value"),
+        ("a,b\n", "text.parquet", "cannot be read as Parquet"),
+        ("a,b\n", "text.xlsx", "cannot be read as a workbook"),
+        ("a,b\n", "data.bin", "Give format="),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_broken_file_is_refused(load, small_blocks, content, name, message):
+    with pytest.raises(AirflowFailException, match=message):
+        load(content, name)
+
+
+def test_a_broken_json_line_can_be_set_aside(load, db):
+    assert load('{"a": 1}\noops\n{"a": 2}\n', "a.ndjson", max_bad_rows=1) == [{"a": 1}, {"a": 2}]
+    assert db.value("SELECT position FROM _flows.rejected_rows").endswith("a.ndjson line 2")
+
+
+def test_parquet_keeps_its_types(db, tmp_path):
+    row = {"n": Decimal("0.10"), "day": "2026-01-02", "at": datetime(2026, 1, 2, tzinfo=UTC), "tags": [1, 2]}
+    table = pa.Table.from_pylist([row | {"To": {"City": "x"}}, row | {"To": None}])
+    parquet.write_table(table, tmp_path / "a.parquet", row_group_size=1)
+    extract(tmp_path / "a.parquet")
+    assert db.dicts("TABLE raw.t") == [row | {"to__city": "x"}, row | {"to__city": None}]
+
+
+@pytest.fixture
+def workbook(tmp_path):
+    def save(**sheets):
+        book = openpyxl.Workbook()
+        book.remove(book.active)
+        for name, rows in sheets.items():
+            sheet = book.create_sheet(name)
+            for row in rows:
+                sheet.append(row)
+        book.save(tmp_path / "book.xlsx")
+        return tmp_path / "book.xlsx"
+
+    return save
+
+
+def test_excel_cells_keep_their_values(db, workbook):
+    header = ["ID", "Zip", "Price", "Paid", "Day", "At", "Took", "Note"]
+    first = [1, "01234", 19.99, True, date(2026, 1, 2), datetime(2026, 1, 2), timedelta(hours=26), "#N/A"]
+    second = [2, 90210, 3, False, date(2026, 1, 3), datetime(2026, 1, 3, 4, 5), None, None]
+    extract(workbook(Orders=[[], [None, "Orders"], [], [None, *header], [None, *first], [], [None, *second]]))
+    assert db.rows("TABLE raw.t") == [
+        (1, "01234", Decimal("19.99"), True, date(2026, 1, 2), datetime(2026, 1, 2), "26:00:00", "#N/A"),
+        (2, "90210", 3, False, date(2026, 1, 3), datetime(2026, 1, 3, 4, 5), None, None),
+    ]
+
+
+def test_a_decimal_comma_applies_to_text_cells_and_leaves_number_cells_alone(db, workbook):
+    extract(workbook(S=[["n"], [1.234], ["1.234,5"]]), decimal=",")
+    assert db.column("TABLE raw.t") == [Decimal("1.234"), Decimal("1234.5")]
+
+
+def test_a_sheet_is_chosen_by_name_or_index_and_never_guessed(db, workbook):
+    path = workbook(Notes=[["Read me"], ["Figures are net"]], Orders=[["a", "b"], [1, 2], ["x", 3]])
+    for options, message in [
+        ({}, "Say which to read with sheet="),
+        ({"sheet": "Sales"}, "Its sheets are: 'Notes', 'Orders'"),
+        ({"sheet": 1, "types": {"a": "integer"}}, "sheet 'Orders' row 3, column 'a', value 'x'"),
+    ]:
+        with pytest.raises(AirflowFailException, match=message):
+            extract(path, **options)
+    assert extract(path, sheet="Orders")["rows_written"] == 2
