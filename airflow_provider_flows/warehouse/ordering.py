@@ -24,8 +24,6 @@ _TEMPLATES = {
     "%f": "US",
     "%z": "TZHTZM",
     "%Z": '"UTC"',
-    "%F": "YYYY-MM-DD",
-    "%T": "HH24:MI:SS",
 }
 # The fraction is added apart, since a timestamp would round it to microseconds.
 _ORDER = r"""(CASE WHEN {value} ~ {iso} THEN extract(epoch FROM regexp_replace({value}, '[.][0-9]+', '')::timestamptz)
@@ -50,4 +48,4 @@ def comparable(value: sql.Composable, type_: str, cursor_format: str | None) -> 
 
 def _template(codes: str) -> str:
     """strftime codes as `to_timestamp` takes them."""
-    return re.sub(r"%-?(.)|[^\W_]", lambda found: _TEMPLATES.get(f"%{found[1]}", f'"{found[0][-1]}"'), codes)
+    return re.sub(r"%(.)|[^\W_]", lambda found: _TEMPLATES.get(f"%{found[1]}", f'"{found[0][-1]}"'), codes)

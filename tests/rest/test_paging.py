@@ -171,6 +171,11 @@ def test_paging_that_does_not_fit_the_api_fails(api, read, paginate, body, messa
         read(records="items", paginate=paginate)
 
 
+def test_a_total_that_counts_something_else_can_be_set_aside(api, read):
+    api.on("/items", {"items": rows(1), "total": 900}, {"items": rows(2), "total": 900}, {"items": [], "total": 900})
+    assert read(records="items", paginate=OffsetPages(1, total="`0`"), concurrency=1) == rows(1, 2)
+
+
 def test_empty_pages_without_end_fail(api, read, monkeypatch):
     monkeypatch.setattr("airflow_provider_flows.rest.guards.MOST_EMPTY_PAGES", 5)
     cursors = itertools.count()

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from airflow.sdk.exceptions import AirflowFailException
+from airflow.utils.types import DagRunType
 
 from airflow_provider_flows import FlowsError, Incremental
 from airflow_provider_flows.errors import ConfigError
@@ -35,7 +36,11 @@ def load(*values, context=None, meanwhile=None, **options):
 
 
 def backfill(start, end):
-    return {"dag_run": SimpleNamespace(run_type="backfill"), "data_interval_start": start, "data_interval_end": end}
+    return {
+        "dag_run": SimpleNamespace(run_type=DagRunType.BACKFILL_JOB),
+        "data_interval_start": start,
+        "data_interval_end": end,
+    }
 
 
 def june(day):
@@ -79,6 +84,13 @@ def test_the_cursor_never_passes_the_start_of_the_read(db):
     before, during = datetime.now(UTC), []
     load("2999-01-01T00:00:00Z", meanwhile=lambda: during.append(datetime.now(UTC)))
     assert before <= load()[0].start <= during[0]
+
+
+def test_a_column_that_starts_empty_and_widens_to_text_keeps_its_order(db):
+    for values in ([], [None], ["2026-06-02T00:00:00Z"], ["2026-06-01T23:59:59.999999999Z"]):
+        load(*values)
+    assert datetime.fromisoformat(db.value("SELECT at FROM raw.t")) == june(2)
+    assert load() == [Span(june(2), None)]
 
 
 def test_lookback_moves_the_start_and_not_the_cursor(db):
