@@ -1,37 +1,47 @@
 """A paged API that costs the contenders as little CPU as it can: its own process, and pages rendered beforehand."""
 
-import itertools
 import json
 import multiprocessing
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from demo.server import Reply, Request, StandIn
 
-PAGE_SIZE = 1000
-
 Records = Callable[[int], Iterable[dict[str, Any]]]
 
 
-class OffsetApi(StandIn):
-    """Any path with `?offset=N` gives `{"total": ..., "data": [...]}`, and a `Link` header to the next page."""
+class PagedApi(StandIn):
+    """`?offset=N` gives `{"total": ..., "next": ..., "data": [...]}`, and a `Link` header to the next page.
 
-    def __init__(self, records: Records, rows: int) -> None:
-        def render(page: list[dict[str, Any]]) -> bytes:
-            return json.dumps({"total": rows, "data": page}, separators=(",", ":"), ensure_ascii=False).encode()
+    `next` is that page's offset, for use as a cursor. The path `sample` gives the first page alone.
+    """
 
+    def __init__(self, records: Records, rows: int, page_size: int, latency: float) -> None:
         source = iter(records(rows))
-        self._pages = {start: render(list(itertools.islice(source, PAGE_SIZE))) for start in range(0, rows, PAGE_SIZE)}
+        self._latency = latency
+        self._pages = {}
+        for start in range(0, rows, page_size):
+            following = str(start + page_size) if start + page_size < rows else None
+            self._pages[start] = _json(total=rows, next=following, data=list(islice(source, page_size))), following
 
     def answer(self, request: Request) -> Reply:
+        time.sleep(self._latency)
         offset = int(request.query.get("offset", 0))
         if offset not in self._pages:
             return Reply({"error": f"no page starts at {offset}"}, status=400)
-        following = offset + PAGE_SIZE
+        body, following = self._pages[offset]
+        if request.segments == ["sample"]:
+            return Reply(_json(data=json.loads(body)["data"]))
         link = {"Link": f'<{self.url}/{"/".join(request.segments)}?offset={following}>; rel="next"'}
-        return Reply(self._pages[offset], headers=link if following in self._pages else {})
+        return Reply(body, headers=link if following else {})
+
+
+def _json(**members: Any) -> bytes:
+    return json.dumps(members, separators=(",", ":"), ensure_ascii=False).encode()
 
 
 @contextmanager

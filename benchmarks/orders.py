@@ -25,6 +25,8 @@ COLUMNS = {
     "customer__address__zip": "text",
     "customer__address__country": "text",
 }
+LATE_COLUMNS = {"coupon": "text", "delivery__days": "bigint"}
+LINE_COLUMNS = {"sku": "text", "units": "bigint", "price": "numeric"}
 
 NAMES = ["Ada Okafor", "Björn Lindqvist", "Chen Wei", "Dara O'Neill", "Emilia Núñez", "Farid Haddad", "佐藤 花子"]
 CITIES = [("Lyon", "FR"), ("Köln", "DE"), ("Porto", "PT"), ("Osaka", "JP"), ("Boston", "US"), ("São Paulo", "BR")]
@@ -58,6 +60,36 @@ def orders(rows: int) -> Iterator[dict[str, Any]]:
                 "address": {"city": city, "zip": f"{customer:05}", "country": country},
             },
         }
+
+
+def ragged_orders(rows: int) -> Iterator[dict[str, Any]]:
+    """Each field but the id is missing at random, some objects are null, and `LATE_COLUMNS` come in the last third."""
+    chance = random.Random(1)
+
+    def thinned(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return None if chance.random() < 0.1 else members(value)
+
+    def members(value: dict[str, Any]) -> dict[str, Any]:
+        return {name: thinned(member) for name, member in value.items() if chance.random() > 0.2}
+
+    for index, order in enumerate(orders(rows)):
+        late = {"coupon": f"SAVE{index % 50}", "delivery": {"days": index % 9}} if index > rows * 2 / 3 else {}
+        yield {"id": order["id"], **members(order | late)}
+
+
+def orders_with_lines(rows: int) -> Iterator[dict[str, Any]]:
+    """With an array of up to four `LINE_COLUMNS` each."""
+    for order in orders(rows):
+        numbers = range(order["id"], order["id"] + order["id"] % 5)
+        yield order | {"lines": [{"sku": f"P-{n % 9973}", "units": n % 7, "price": n % 9999 / 100} for n in numbers]}
+
+
+def value_of(record: Any, column: str) -> Any:
+    for name in column.split("__"):
+        record = (record or {}).get(name)
+    return record
 
 
 def flat_row(order: dict[str, Any]) -> list[Any]:

@@ -1,55 +1,134 @@
-"""A paged REST API of nested records, into a new table. Every contender reads one page at a time."""
+"""Paged REST APIs of nested records. Except on the slow API, every contender reads one page at a time."""
 
 import csv
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from benchmarks.api import PAGE_SIZE, OffsetApi, serving
-from benchmarks.orders import COLUMNS, flat_row, orders
+from benchmarks.api import PagedApi, Records, serving
+from benchmarks.orders import (
+    COLUMNS,
+    LATE_COLUMNS,
+    LINE_COLUMNS,
+    flat_row,
+    orders,
+    orders_with_lines,
+    ragged_orders,
+    value_of,
+)
 from benchmarks.peers import create_table, dlt_pipeline, psql_copy, set_connection
 from benchmarks.route import Job, Peer, Route
 from demo.postgres import Postgres
 
 TABLE = "bench.orders"
+LINES = "bench.orders__lines"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """How a route differs from the plain one."""
+
+    records: Records = orders
+    columns: Mapping[str, str] = field(default_factory=COLUMNS.copy)
+    paging: Literal["link", "offset", "cursor"] = "link"
+    page_size: int = 1000
+    latency: float = 0
+    concurrency: int = 1
+    children: bool = False
+    write_mode: Literal["replace", "merge"] = "replace"
+    filled: int = 0  # the rows that the table has at the start, as a multiple of those loaded
 
 
 @dataclass(frozen=True)
 class Source:
+    case: Case
     url: str
     rows: int
     finished_rows: Path
+    finished_lines: Path
 
 
 @contextmanager
-def source(rows: int, folder: Path, postgres: Postgres) -> Iterator[Source]:
-    finished_rows = folder / "orders.csv"
-    with finished_rows.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(map(flat_row, orders(rows)))
-    with serving(OffsetApi, orders, rows) as url:
-        yield Source(url, rows, finished_rows)
+def source(case: Case, rows: int, folder: Path, postgres: Postgres) -> Iterator[Source]:
+    def write(name: str, records: Iterable[dict[str, Any]], columns: Iterable[str]) -> Path:
+        with (folder / name).open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([value_of(record, column) for column in columns] for record in records)
+        return folder / name
+
+    parents = case.records(rows) if case.children else ()
+    lines = ({"id": order["id"], **line} for order in parents for line in order["lines"])
+    files = write("orders.csv", case.records(rows), case.columns), write("lines.csv", lines, ["id", *LINE_COLUMNS])
+    with serving(PagedApi, case.records, rows, case.page_size, case.latency) as url:
+        yield Source(case, url, rows, *files)
 
 
 def ours(job: Job) -> Callable[[], object]:
-    from airflow_provider_flows import Endpoint, ExtractRestOperator
+    from airflow_provider_flows import CursorPages, Endpoint, ExtractRestOperator, OffsetPages
 
+    case = job.source.case
     set_connection("api", conn_type="flows_rest", host=job.source.url)
-    endpoint = Endpoint("orders", records="data")
-    return lambda: ExtractRestOperator(task_id="extract", conn_id="api", endpoint=endpoint, table=TABLE).execute({})
+    paginate = {"offset": OffsetPages(case.page_size, total="total"), "cursor": CursorPages("next", param="offset")}
+
+    def load(path: str) -> object:
+        return ExtractRestOperator(
+            task_id="extract",
+            conn_id="api",
+            endpoint=Endpoint(path, records="data", paginate=paginate.get(case.paging)),
+            concurrency=case.concurrency,
+            children=["lines"] if case.children else (),
+            table=TABLE,
+            write_mode=case.write_mode,
+            key="id" if case.write_mode == "merge" else None,
+        ).execute({})
+
+    return after_filling(job, load)
 
 
 def with_dlt(job: Job) -> Callable[[], object]:
-    pipeline = dlt_pipeline(job)
+    pipeline, case = dlt_pipeline(job), job.source.case
     from dlt.sources.rest_api import rest_api_source
 
-    endpoint = {"path": "orders", "data_selector": "data", "paginator": "header_link"}
-    api = rest_api_source(
-        {"client": {"base_url": job.source.url}, "resources": [{"name": "orders", "endpoint": endpoint}]}
-    )
-    return lambda: pipeline.run(api, write_disposition="replace", loader_file_format="csv")
+    paginator = {
+        "link": "header_link",
+        "offset": {"type": "offset", "limit": case.page_size, "total_path": "total"},
+        "cursor": {"type": "cursor", "cursor_path": "next", "cursor_param": "offset"},
+    }[case.paging]
+    key = {"primary_key": "id"} if case.write_mode == "merge" else {}
+
+    def load(path: str) -> object:
+        endpoint = {"path": path, "data_selector": "data", "paginator": paginator}
+        resource: Any = {"name": "orders", "endpoint": endpoint, **key}
+        api = rest_api_source({"client": {"base_url": job.source.url}, "resources": [resource]})
+        return pipeline.run(api, write_disposition=case.write_mode, loader_file_format="csv")
+
+    return after_filling(job, load)
+
+
+def after_filling(job: Job, load: Callable[[str], object]) -> Callable[[], object]:
+    """A contender makes its own table from one page, which SQL multiplies. Half of the ids to load are then new."""
+    import psycopg
+
+    rows, filled = job.source.rows, job.source.case.filled
+    if filled:
+        load("sample")
+        with psycopg.connect(job.warehouse_url, autocommit=True) as connection:
+            sampled = connection.execute(f"CREATE TEMP TABLE sample AS TABLE {TABLE}").rowcount
+            columns = [column.name for column in connection.execute("TABLE sample").description or ()]
+            values = ", ".join({"id": "n", "_dlt_id": "left(md5(n::text), 14)"}.get(name, name) for name in columns)
+            ids = f"generate_series({rows // 2 + 1}, {rows // 2 + rows * filled}) n"
+            connection.execute(f"TRUNCATE {TABLE}")
+            connection.execute(
+                f"INSERT INTO {TABLE} SELECT {values} FROM {ids} JOIN sample ON id = n % {sampled} + 1 ORDER BY n"
+            )
+            connection.execute(f"VACUUM ANALYZE {TABLE}")
+            connection.execute("CHECKPOINT")
+    return partial(load, "orders")
 
 
 def with_insert_rows(job: Job) -> Callable[[], object]:
@@ -58,7 +137,7 @@ def with_insert_rows(job: Job) -> Callable[[], object]:
 
     def rows() -> Iterator[list[object]]:
         with requests.Session() as session:
-            for offset in range(0, job.source.rows, PAGE_SIZE):
+            for offset in range(0, job.source.rows, job.source.case.page_size):
                 reply = session.get(f"{job.source.url}/orders", params={"offset": offset})
                 reply.raise_for_status()
                 yield from map(flat_row, reply.json()["data"])
@@ -72,29 +151,60 @@ def with_insert_rows(job: Job) -> Callable[[], object]:
 
 
 def floor(job: Job) -> Callable[[], object]:
+    case = job.source.case
+    offsets = range(0, job.source.rows, case.page_size)
+
+    def fetch(share: int) -> None:
+        with closing(HTTPConnection(urlsplit(job.source.url).netloc)) as connection:
+            for offset in offsets[share :: case.concurrency]:
+                connection.request("GET", f"/orders?offset={offset}")
+                connection.getresponse().read()
+
     def load() -> None:
-        connection = HTTPConnection(urlsplit(job.source.url).netloc)
-        for offset in range(0, job.source.rows, PAGE_SIZE):
-            connection.request("GET", f"/orders?offset={offset}")
-            connection.getresponse().read()
-        connection.close()
-        psql_copy(job, TABLE, COLUMNS, job.source.finished_rows)
+        with ThreadPoolExecutor(case.concurrency) as pool:
+            list(pool.map(fetch, range(case.concurrency)))
+        psql_copy(job, TABLE, case.columns, job.source.finished_rows)
+        if case.children:
+            psql_copy(job, LINES, {"_parent_row_id": "bigint", **LINE_COLUMNS}, job.source.finished_lines)
 
     return load
 
 
-# dlt stores decimals as floats, so those are compared to the cent.
-COMPARED = ", ".join(f"{name}::numeric(12, 2)" if kind == "numeric" else name for name, kind in COLUMNS.items())
+def compared(columns: Mapping[str, str]) -> str:
+    """dlt stores decimals as floats, so those are compared to the cent."""
+    return ", ".join(f"{name}::numeric(12, 2)" if kind == "numeric" else name for name, kind in columns.items())
+
+
+def route(name: str, title: str, case: Case, dlt: float, *others: Peer, rows: int = 200_000) -> Route:
+    result = f"SELECT {compared(case.columns)} FROM {TABLE}"
+    if case.children:  # Each contender names the columns that link the two tables in its own way.
+        result = f"""SELECT {compared({**case.columns, **LINE_COLUMNS})} FROM {TABLE} o LEFT JOIN {LINES} l
+                     ON coalesce(to_jsonb(o) ->> '_dlt_id', to_jsonb(o) ->> '_row_id', o.id::text)
+                      = coalesce(to_jsonb(l) ->> '_dlt_parent_id', to_jsonb(l) ->> '_parent_row_id')"""
+    return Route(
+        name=name,
+        title=title,
+        rows=rows,
+        source=partial(source, case),
+        ours=ours,
+        peers=[Peer("dlt", with_dlt, target=dlt), *others],
+        floor=None if case.write_mode == "merge" else floor,
+        result=result,
+    )
+
+
+RAGGED = Case(records=ragged_orders, columns=COLUMNS | LATE_COLUMNS)
+SLOW = Case(paging="offset", page_size=100, latency=0.05, concurrency=8)
 
 ROUTES = [
-    Route(
-        name="rest",
-        title="REST, nested records of 18 fields, 1,000 a page",
-        rows=200_000,
-        source=source,
-        ours=ours,
-        peers=[Peer("dlt", with_dlt, target=15), Peer("insert_rows", with_insert_rows, target=5)],
-        floor=floor,
-        result=f"SELECT {COMPARED} FROM {TABLE}",
-    )
+    route(
+        "rest", "REST, nested records of 18 fields, 1,000 a page", Case(), 15, Peer("insert_rows", with_insert_rows, 5)
+    ),
+    route("rest-ragged", "REST, fields missing at random, new fields late, null objects", RAGGED, 8),
+    route("rest-latency", "REST, 50 ms latency, 100 a page, concurrency=8", SLOW, 7, rows=20_000),
+    route("rest-cursor", "REST, cursor paging", Case(paging="cursor"), 5),
+    route("rest-children", "REST with a child table", Case(records=orders_with_lines, children=True), 5),
+    route("rest-merge", "REST, merged into ten times as many rows", Case(write_mode="merge", filled=10), 5),
+    route("rest-replace", "REST, replacing a filled table", Case(filled=1), 12),
+    route("rest-tiny", "REST, a small load", Case(), 5, rows=10),
 ]
