@@ -14,11 +14,14 @@ if TYPE_CHECKING:
     from airflow_provider_flows.operators.databases import ExtractSqlOperator as ExtractSqlOperator
     from airflow_provider_flows.operators.file import ExtractFileOperator as ExtractFileOperator
     from airflow_provider_flows.operators.flatten import FlattenJsonOperator as FlattenJsonOperator
+    from airflow_provider_flows.operators.powerbi_dataset import CreateDatasetOperator as CreateDatasetOperator
     from airflow_provider_flows.operators.powerbi_push import PushRowsOperator as PushRowsOperator
     from airflow_provider_flows.operators.powerbi_refresh import RefreshDatasetOperator as RefreshDatasetOperator
     from airflow_provider_flows.operators.rest import Endpoint as Endpoint
     from airflow_provider_flows.operators.rest import ExtractRestOperator as ExtractRestOperator
     from airflow_provider_flows.operators.transform import TransformSqlOperator as TransformSqlOperator
+    from airflow_provider_flows.powerbi.model import Measure as Measure
+    from airflow_provider_flows.powerbi.model import Relationship as Relationship
     from airflow_provider_flows.records.steps import Duplicate as Duplicate
     from airflow_provider_flows.records.steps import Filter as Filter
     from airflow_provider_flows.records.steps import Hash as Hash
@@ -70,6 +73,9 @@ _MODULES = {
     "FlowsError": "errors",
     "PowerBIHook": "hooks.powerbi",
     "RefreshDatasetOperator": "operators.powerbi_refresh",
+    "CreateDatasetOperator": "operators.powerbi_dataset",
+    "Measure": "powerbi.model",
+    "Relationship": "powerbi.model",
     "PushRowsOperator": "operators.powerbi_push",
 }
 

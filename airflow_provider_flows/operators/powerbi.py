@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any, TypeGuard
 
-from airflow.sdk import BaseOperator, BaseOperatorLink
+from airflow.sdk import BaseOperator, BaseOperatorLink, conf
 
 from airflow_provider_flows.operators.assets import table_asset
 from airflow_provider_flows.operators.base import FlowsOperator
@@ -14,6 +14,8 @@ from airflow_provider_flows.warehouse.tables import TableName
 
 if TYPE_CHECKING:
     from airflow_provider_flows.powerbi.workspaces import Dataset, Workspace
+
+DEFERRABLE = conf.getboolean("operators", "default_deferrable", fallback=False)
 
 
 class DatasetLink(BaseOperatorLink):
@@ -47,6 +49,10 @@ class PowerBIOperator(FlowsOperator):
 
     def link_to(self, dataset: Dataset) -> None:
         self.dataset_url = dataset.url
+
+    def summary_without_rows(self, dataset: Dataset, **more: Any) -> dict[str, Any]:
+        counts = dict.fromkeys(["rows_read", "rows_written", "rows_rejected"], 0)
+        return {"table": None, **counts, "workspace_id": dataset.workspace_id, "dataset_id": dataset.id, **more}
 
     def reads(self, tables: Iterable[object], option: str) -> None:
         """Check the names of source tables, and list them as inlets. A templated name is not known yet."""

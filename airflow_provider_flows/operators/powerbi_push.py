@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
-from typing import TYPE_CHECKING, Any, ClassVar
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from airflow_provider_flows.errors import ConfigError
-from airflow_provider_flows.operators.base import FlowsOperator
+from airflow_provider_flows.operators.powerbi import DEFERRABLE, PowerBIOperator, is_literal
 from airflow_provider_flows.operators.sql_templates import GuardedSql
 from airflow_provider_flows.powerbi.options import PushOptions, check_table_name, check_types
+from airflow_provider_flows.powerbi.outcomes import Paused
 from airflow_provider_flows.warehouse.tables import TableName
 
 if TYPE_CHECKING:
@@ -18,20 +19,22 @@ if TYPE_CHECKING:
     from airflow_provider_flows.warehouse.connection import Connection
 
 
-class PushRowsOperator(GuardedSql, FlowsOperator):
+class PushRowsOperator(GuardedSql, PowerBIOperator):
     """Push `source_table`, or the rows of `sql`, to `table` of a push dataset, so that each row arrives once.
 
     :param workspace: A name or an id.
     :param dataset: A name or an id. With `create`, a name that does not exist becomes a dataset of this one table.
-    :param write_mode: `replace` clears the table first. `append` adds to it, once for each run or `batch`.
+    :param write_mode: `replace` makes the table equal to the source. `append` adds to it, once for each run or `batch`.
     :param types: Power BI types for columns, such as `{"id": "String"}`.
+    :param formats: Format strings for columns, such as `{"amount": "#,0.00"}`.
     :param allow_empty: Whether an empty source may clear a filled table.
+    :param full_reload: Whether a replace clears and reloads even where it could send only new rows.
+    :param retention: `"None"` or `"basicFIFO"`: the retention policy of a dataset that was made elsewhere.
+    :param deferrable: Whether a long wait frees the worker.
     """
 
     template_fields: Sequence[str] = (
-        "conn_id",
-        "workspace",
-        "dataset",
+        *PowerBIOperator.template_fields,
         "table",
         "source_table",
         "sql",
@@ -39,14 +42,10 @@ class PushRowsOperator(GuardedSql, FlowsOperator):
         "batch",
     )
     template_fields_renderers: ClassVar[dict[str, str]] = {"sql": "postgresql", "parameters": "json"}
-    ui_color = "#f2c811"
 
     def __init__(
         self,
         *,
-        conn_id: str = "flows_powerbi_default",
-        workspace: str,
-        dataset: str,
         table: str,
         source_table: str | None = None,
         sql: str | None = None,
@@ -55,7 +54,11 @@ class PushRowsOperator(GuardedSql, FlowsOperator):
         batch: str | None = None,
         create: bool = True,
         types: Mapping[str, str] | None = None,
+        formats: Mapping[str, str] | None = None,
         allow_empty: bool = False,
+        full_reload: bool = False,
+        retention: str | None = None,
+        deferrable: bool = DEFERRABLE,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -67,14 +70,14 @@ class PushRowsOperator(GuardedSql, FlowsOperator):
             raise ConfigError(f"write_mode={write_mode!r}: Power BI cannot update rows. Use 'replace' or 'append'.")
         if batch is not None and write_mode != "append":
             raise ConfigError("batch names the rows of an append. Set write_mode='append', or leave it out.")
-        if _is_literal(table):
+        if full_reload and write_mode != "replace":
+            raise ConfigError("full_reload clears the table. Set write_mode='replace', or leave it out.")
+        if retention not in (None, "None", "basicFIFO"):
+            raise ConfigError(f"retention={retention!r}: use 'None' or 'basicFIFO', as the dataset was created.")
+        if is_literal(table):
             check_table_name(table)
-        if source_table is not None and _is_literal(source_table):
-            TableName.parse(source_table, "source_table")
         check_types(types or {})
-        self.conn_id = conn_id
-        self.workspace = workspace
-        self.dataset = dataset
+        self.reads([source_table], "source_table")
         self.table = table
         self.source_table = source_table
         self.sql = sql
@@ -83,26 +86,55 @@ class PushRowsOperator(GuardedSql, FlowsOperator):
         self.batch = batch
         self.create = create
         self.types = types or {}
+        self.formats = formats or {}
         self.allow_empty = allow_empty
+        self.full_reload = full_reload
+        self.retention = retention
+        self.deferrable = deferrable
 
     def perform(self, context: Mapping[str, Any]) -> dict[str, Any]:
-        from airflow_provider_flows.hooks.powerbi import PowerBIHook
+        return self._push(context, None)
+
+    def resume(self, context: Any, state: dict[str, Any] | None, event: Any = None) -> dict[str, Any]:
+        with self.failing_clearly():
+            return self._push(context, state)
+
+    def _push(self, context: Mapping[str, Any], state: dict[str, Any] | None) -> dict[str, Any]:
         from airflow_provider_flows.powerbi.push import Push
 
-        options = PushOptions(
+        options, warehouse = self._options(context), self.warehouse()
+        with self.signed_in() as workspace, warehouse.connect() as connection:
+            push = Push(warehouse, connection, workspace, options)
+            try:
+                return push.resume(state) if state else push.run(self._select(connection))
+            except Paused as paused:
+                self._defer(paused)
+            finally:
+                if push.dataset:
+                    self.link_to(push.dataset)
+
+    def _defer(self, paused: Paused) -> NoReturn:
+        from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
+
+        trigger = TimeDeltaTrigger(timedelta(seconds=paused.seconds))
+        self.defer(trigger=trigger, method_name="resume", kwargs={"state": paused.state})
+
+    def _options(self, context: Mapping[str, Any]) -> PushOptions:
+        check_table_name(str(self.table))
+        return PushOptions(
             dataset=str(self.dataset),
             table=str(self.table),
+            source_table=self.source_table,
             write_mode=self.write_mode,
             load_id=self.run_of(context).load_id(self.batch),
             types=self.types,
+            formats=self.formats,
+            retention=self.retention,
             create=self.create,
             allow_empty=self.allow_empty,
+            full_reload=self.full_reload,
+            deferrable=self.deferrable,
         )
-        check_table_name(options.table)
-        hook, warehouse = PowerBIHook(self.conn_id), self.warehouse()
-        with closing(hook.get_conn()), warehouse.connect() as connection:
-            source = self._select(connection)
-            return Push(warehouse, connection, source, hook.workspace(str(self.workspace)), options).run()
 
     def _select(self, connection: Connection) -> Composable:
         from psycopg.sql import SQL
@@ -112,7 +144,3 @@ class PushRowsOperator(GuardedSql, FlowsOperator):
         if self.sql is not None:
             return Query(self.sql_text(), self.parameters).bound(connection)
         return SQL("SELECT * FROM {}").format(TableName.parse(str(self.source_table), "source_table").identifier)
-
-
-def _is_literal(option: object) -> bool:
-    return isinstance(option, str) and "{{" not in option and "{%" not in option

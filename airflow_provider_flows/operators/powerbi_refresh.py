@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from airflow.sdk import conf
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from airflow_provider_flows.errors import ConfigError, TransientError
-from airflow_provider_flows.operators.powerbi import PowerBIOperator
+from airflow_provider_flows.operators.powerbi import DEFERRABLE, PowerBIOperator
 from airflow_provider_flows.powerbi.options import is_enhanced
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ class RefreshDatasetOperator(PowerBIOperator):
         self,
         *,
         request_body: Mapping[str, Any] | None = None,
-        deferrable: bool = conf.getboolean("operators", "default_deferrable", fallback=False),
+        deferrable: bool = DEFERRABLE,
         check_interval: float = 30,
         **kwargs: Any,
     ) -> None:
@@ -97,16 +96,7 @@ class RefreshDatasetOperator(PowerBIOperator):
         self._running = None
         record.forget()
         refresh.conclude()
-        return {
-            "table": None,
-            "rows_read": 0,
-            "rows_written": 0,
-            "rows_rejected": 0,
-            "workspace_id": dataset.workspace_id,
-            "dataset_id": dataset.id,
-            "request_id": state.request_id,
-            "status": "Completed",
-        }
+        return self.summary_without_rows(dataset, request_id=state.request_id, status="Completed")
 
     def _defer(self, refresh: Refresh) -> None:
         from airflow_provider_flows.triggers.powerbi import RefreshTrigger

@@ -3,8 +3,9 @@
 import logging
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from decimal import Decimal
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -20,6 +21,7 @@ from airflow_provider_flows.powerbi.outcomes import (
     NotFound,
     NotSent,
     OutcomeUnknown,
+    Paused,
     Refused,
     Throttled,
     TooLarge,
@@ -35,6 +37,7 @@ log = logging.getLogger(__name__)
 Watch = Callable[[], AbstractContextManager[None]]
 
 TRIES = 4
+LONG_WAIT_SECONDS = 30
 THROTTLED_SECONDS = 2 * 3600  # the longest quota window is an hour
 _JSON = msgspec.json.Encoder(decimal_format="number")
 _TELLING = ("code", "message", "value", "errorcode", "errordescription")
@@ -51,6 +54,7 @@ class Api:
         self.settings = settings
         self.clock = clock
         self._patient = patient
+        self._pausing = False
         self._wire = Wire(settings)
         self._signin = SignIn(settings, self._wire, mask)
 
@@ -76,7 +80,7 @@ class Api:
             stop=_out_of_patience,
             wait=_pause,
             before_sleep=lambda state: log.warning("%s Waiting %.0f s.", _failure(state), state.upcoming_sleep),
-            sleep=self.wait,
+            sleep=partial(self.wait, throttled=True),
             reraise=True,
         )
         return retrying(self._signed, method, target, query, data, watch)
@@ -87,7 +91,18 @@ class Api:
             raise OutcomeUnknown(f"Power BI answered with no list of {path[-1]}. Check the connection's base_url.")
         return list(reply["value"])
 
-    def wait(self, seconds: float) -> None:
+    @contextmanager
+    def pausing(self, enabled: bool) -> Iterator[None]:
+        """Within this, a long wait raises `Paused`."""
+        self._pausing = enabled
+        try:
+            yield
+        finally:
+            self._pausing = False
+
+    def wait(self, seconds: float, throttled: bool = False) -> None:
+        if self._pausing and seconds >= LONG_WAIT_SECONDS:
+            raise Paused(seconds, throttled)
         # A connection that the server closed meanwhile would make the next request's outcome unknown.
         self.close()
         self.clock.sleep(seconds)

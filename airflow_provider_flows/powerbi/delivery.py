@@ -4,96 +4,164 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
 import msgspec
 
-from airflow_provider_flows.errors import FlowsError, PermanentError, TransientError
+from airflow_provider_flows.errors import ConfigError, FlowsError, PermanentError, TransientError
 from airflow_provider_flows.powerbi.ledger import Entry, Ledger
-from airflow_provider_flows.powerbi.outbox import BATCH_BYTES, Outbox
-from airflow_provider_flows.powerbi.outcomes import Invalid, OutcomeUnknown, TooLarge
-from airflow_provider_flows.powerbi.workspaces import SETTLE_SECONDS, Dataset
+from airflow_provider_flows.powerbi.outbox import BATCH_BYTES, BATCH_ROWS, Outbox
+from airflow_provider_flows.powerbi.outcomes import Invalid, NotFound, OutcomeUnknown, TooLarge
+from airflow_provider_flows.powerbi.quota import HOUR, HOURLY_ROWS, POSTS, Quota
+from airflow_provider_flows.powerbi.target import DECLARE, Target
+from airflow_provider_flows.powerbi.workspaces import SETTLE_SECONDS
 from airflow_provider_flows.reporting import Progress
 
 log = logging.getLogger(__name__)
 
-RELOADS = 3
+RELOADS = 2
 REBUILD = (
     "To go on, push all the rows that the table should hold, these included, with write_mode='replace', and mark "
     "this task as a success."
 )
 
 
-@dataclass
-class Delivery:
-    dataset: Dataset
-    table: str
-    ledger: Ledger
-    outbox: Outbox
-    rows_sent: int = 0
+@dataclass(kw_only=True)
+class Plan:
+    """What is left to do. Plain values, so that a deferred task can carry them."""
 
-    def replace(self, types: dict[str, str], is_new: bool) -> None:
-        """Clear and load. After an unknown outcome, start over."""
-        before = self.ledger.contents()
-        # What else the table was given, such as measures, goes out again with its columns.
-        definition = (before.definition or {}) | table_definition(self.table, types)
-        unanswered = before.unanswered
+    outbox: int
+    rows: int
+    # The rows to send are those after `first`, up to `last`.
+    first: int = 0
+    last: int
+    sent: int = 0
+    definition: dict[str, Any] | None = None  # to put before clearing
+    clear: bool = False
+    settle_until: float | None = None  # set once a request has gone unanswered
+    reloads_left: int = RELOADS
+    created: bool = False
+
+
+class Delivery:
+    def __init__(self, target: Target, ledger: Ledger, outbox: Outbox, plan: Plan) -> None:
+        self.target = target
+        self.ledger = ledger
+        self.plan = plan
+        self._outbox = outbox
+        self._api = target.dataset.api
+        self._asked_at = self._api.clock.now()
+
+    def replace(self) -> None:
+        """After an unknown outcome, start over."""
         with self._dropping_outbox():
-            for reloads_left in reversed(range(RELOADS)):
-                if unanswered:
-                    self.dataset.api.wait(SETTLE_SECONDS)
+            while True:
                 try:
-                    if unanswered or not is_new:
-                        self._clear(definition)
+                    if self.plan.clear:
+                        self._clear()
                     self._send()
+                    self.ledger.replaced(self._outbox, sure=self._is_sure())
                     return
                 except OutcomeUnknown as error:
-                    if not reloads_left:
-                        raise OutcomeUnknown(f"{error} The outcome is unknown. Run the task again.") from None
-                    log.warning("%s It may have been carried out, so the table is cleared and pushed again.", error)
-                    unanswered = True
+                    self._start_over(error)
 
     def append(self) -> None:
         """Send the rest. What others appended cannot be sent again, so doubt is final."""
         try:
             self._send()
         except (OutcomeUnknown, Invalid) as error:
-            self.outbox.discard()
+            self._outbox.discard()
             raise PermanentError(
-                f"{error} The outcome is unknown: the batch after row {self.rows_sent:,} of {self.outbox.rows:,} may "
-                f"or may not be in table {self.table!r}, so it is not sent again. {REBUILD}"
+                f"{error} The outcome is unknown: the batch after row {self._position:,} of {self.plan.rows:,} may "
+                f"or may not be in table {self.target.name!r}, so it is not sent again. {REBUILD}"
             ) from None
+        self.ledger.finished(self._outbox)
 
-    def _clear(self, definition: dict[str, Any]) -> None:
-        watch = partial(self.ledger.request, self.outbox)
-        before = self.ledger.contents()
-        # An unfinished replace may have put another definition. A refusal of ours comes before any row is lost.
-        if before.definition != definition or before.incomplete:
-            self.dataset.put_table(definition, watch)
-            self.ledger.defined(definition)
-        self.dataset.delete_rows(self.table, watch)
-        self.ledger.cleared(self.outbox)
-        self.rows_sent = 0
+    @property
+    def _position(self) -> int:
+        return self.plan.first + self.plan.sent
+
+    def _start_over(self, error: OutcomeUnknown) -> None:
+        plan, now = self.plan, self._api.clock.now()
+        if not plan.reloads_left:
+            raise OutcomeUnknown(f"{error} The outcome is unknown. Run the task again.") from None
+        log.warning("%s It may have been carried out, so the table is cleared and pushed again.", error)
+        plan.first, plan.last, plan.sent, plan.clear = 0, plan.rows, 0, True
+        plan.reloads_left -= 1
+        # A service that kept us waiting is slow, so the request gets as long again to land.
+        plan.settle_until = now + max(SETTLE_SECONDS, now - self._asked_at)
+
+    def _clear(self) -> None:
+        plan, dataset = self.plan, self.target.dataset
+        if (seconds := (plan.settle_until or 0) - self._api.clock.now()) > 0:
+            log.info("Waiting %.0f s, in case the unanswered request is still on its way.", seconds)
+            self._api.wait(seconds)
+        if plan.definition:  # first, so that a refusal comes before any row is lost
+            dataset.put_table(plan.definition, self._request)
+            self.ledger.defined(plan.definition)
+            plan.definition = None
+        dataset.delete_rows(self.target.name, self._request)
+        self.ledger.cleared(self._outbox)
+        plan.clear = False
 
     def _send(self) -> None:
-        progress = Progress("Pushed", self.outbox.rows - self.rows_sent)
-        max_bytes = BATCH_BYTES
-        while self.rows_sent < self.outbox.rows:
-            batch = self.outbox.batch(self.rows_sent, max_bytes)
+        plan, dataset = self.plan, self.target.dataset
+        progress, quota = Progress("Pushed", plan.last - self._position), Quota(self._outbox.connection, dataset)
+        table_rows, max_bytes = self.ledger.contents().rows, BATCH_BYTES
+        while self._position < plan.last:
+            batch = self._outbox.batch(self._position, plan.last, max_bytes)
             if batch is None:
-                raise TransientError(f"PostgreSQL lost the outbox after {self.rows_sent:,} rows were sent. {REBUILD}")
+                raise TransientError(f"PostgreSQL lost the outbox after {self._position:,} rows were sent. {REBUILD}")
             try:
-                watch = partial(self.ledger.request, self.outbox, batch.rows)
-                self.dataset.post_rows(self.table, msgspec.Raw(batch.json), watch)
+                with quota.post(batch.rows, table_rows + progress.rows, partial(self._wait, batch.rows)):
+                    dataset.post_rows(self.target.name, msgspec.Raw(batch.json), partial(self._request, batch.rows))
             except TooLarge:
                 if batch.rows == 1:
                     raise
                 max_bytes = len(batch.json) // 2
                 continue
-            self.rows_sent += batch.rows
+            except NotFound as error:
+                if "column" in str(error).partition(" with 404")[2].lower():
+                    raise ConfigError(
+                        f"Table {self.target.name!r} lacks a column of the source. {DECLARE} {error}"
+                    ) from None
+                raise
+            plan.sent += batch.rows
             progress.advance(batch.rows)
-        self.ledger.finished(self.outbox)
+
+    def _wait(self, batch_rows: int, seconds: float) -> None:
+        if seconds >= 1:
+            left = self.plan.last - self._position
+            hours = (left - 1) // min(HOURLY_ROWS, POSTS * (batch_rows if left > batch_rows else BATCH_ROWS))
+            log.info(
+                "The dataset's quota is used up, after %s of %s rows. Waiting %s, with about %s left in all.",
+                f"{self.plan.sent:,}",
+                f"{self.plan.sent + left:,}",
+                timedelta(seconds=round(seconds)),
+                timedelta(seconds=round(seconds + hours * HOUR)),
+            )
+        self._api.wait(seconds)
+
+    def _is_sure(self) -> bool:
+        """An unanswered request may land amid the reload. Unless a count rules that out, the next run reloads."""
+        if self.plan.settle_until is None:
+            return True
+        count = self.target.count_rows()
+        if count not in (None, self.plan.rows):
+            self._api.wait(SETTLE_SECONDS)  # the count may lag
+            count = self.target.count_rows()
+        if count not in (None, self.plan.rows):
+            self._asked_at = self._api.clock.now()
+            raise OutcomeUnknown(f"An unanswered request left {count:,} rows in place of {self.plan.rows:,}.")
+        return count is not None
+
+    @contextmanager
+    def _request(self, rows: int = 0) -> Iterator[None]:
+        self._asked_at = self._api.clock.now()
+        with self.ledger.request(self._outbox, rows):
+            yield
 
     @contextmanager
     def _dropping_outbox(self) -> Iterator[None]:
@@ -101,14 +169,10 @@ class Delivery:
         try:
             yield
         except FlowsError:
-            self.outbox.discard()
+            self._outbox.discard()
             if self.ledger.contents().incomplete:
-                log.warning("Table %r is incomplete until a replace of it succeeds.", self.table)
+                log.warning("Table %r is incomplete until a replace of it succeeds.", self.target.name)
             raise
-
-
-def table_definition(name: str, types: dict[str, str]) -> dict[str, Any]:
-    return {"name": name, "columns": [{"name": column, "dataType": kind} for column, kind in types.items()]}
 
 
 def check_resumable(earlier: Entry, digest: str, table: str) -> None:

@@ -9,9 +9,14 @@ from typing import Any
 from psycopg.types.json import Jsonb
 
 from airflow_provider_flows.errors import TransientError
+from airflow_provider_flows.powerbi.options import PushOptions
 from airflow_provider_flows.powerbi.outbox import Outbox
 from airflow_provider_flows.powerbi.outcomes import WITHOUT_EFFECT
+from airflow_provider_flows.powerbi.own_datasets import created_as
+from airflow_provider_flows.powerbi.target import Target
 from airflow_provider_flows.warehouse.connection import Connection
+
+_HAD_EFFECT = "(changed_table OR rows_in_doubt IS NOT NULL)"
 
 
 @dataclass(frozen=True)
@@ -26,36 +31,71 @@ class Entry:
 
 @dataclass(frozen=True)
 class Contents:
-    definition: dict[str, Any] | None  # None for someone else's table, which may hold more rows than these
+    definition: dict[str, Any] | None  # None for someone else's table
+    declared: dict[str, Any] | None
+    counted: bool  # if not, the table may hold more rows than these
     rows: int  # with those in doubt
     unanswered: bool  # a request may still be on its way
     incomplete: bool  # a replace has changed the table and not finished
 
     @property
-    def types(self) -> dict[str, str]:
-        return {column["name"]: column["dataType"] for column in (self.definition or {}).get("columns", [])}
+    def is_empty(self) -> bool:
+        return self.counted and not self.rows and not self.incomplete
 
 
 class Ledger:
-    """Opening it takes the table's lease, so open it only when it is this task's turn.
+    """Open it only when it is this task's turn, and `take` the lease before writing.
 
     Should the turn be lost with its connection, the next task's lease stops this one from sending more.
     """
 
-    def __init__(self, connection: Connection, dataset_id: str, table: str) -> None:
+    def __init__(self, connection: Connection, target: Target) -> None:
+        self.holder = str(uuid.uuid4())
         self._connection = connection
-        self._keys: dict[str, Any] = {"holder": uuid.uuid4()}
+        self._keys: dict[str, Any] = {"holder": self.holder}
+        tables = (created_as(connection, target.dataset) or {}).get("tables", [])
+        definition = next((Jsonb(table) for table in tables if table["name"] == target.name), None)
         self._keys["table"] = self._run(
-            """INSERT INTO _flows.powerbi_tables (dataset_id, table_name, holder)
-               VALUES (%(dataset)s, %(name)s, %(holder)s)
-               ON CONFLICT (dataset_id, table_name) DO UPDATE SET holder = excluded.holder RETURNING id""",
-            dataset=dataset_id,
-            name=table,
+            """INSERT INTO _flows.powerbi_tables (dataset_id, table_name, dataset_name, definition, other_rows)
+               VALUES (%(dataset)s, %(name)s, %(dataset_name)s, %(definition)s, %(other_rows)s)
+               ON CONFLICT (dataset_id, table_name) DO UPDATE SET dataset_name = excluded.dataset_name RETURNING id""",
+            dataset=target.dataset.id,
+            name=target.name,
+            dataset_name=target.dataset.name,
+            definition=definition,
+            other_rows=0 if definition else None,
         )[0][0]
+
+    def take(self, held_by: str | None) -> None:
+        """Take the lease. With `held_by`, only if that holder still has it."""
+        if not self._run(
+            """UPDATE _flows.powerbi_tables SET holder = %(holder)s, reserved_for = NULL, reserved_until = NULL
+               WHERE id = %(table)s AND (%(held_by)s::uuid IS NULL OR holder = %(held_by)s) RETURNING true""",
+            held_by=held_by,
+        ):
+            raise _LeaseLost("Another push took this Power BI table over while the task was deferred. Run it again.")
+
+    def reserve(self, load_id: str, until: float) -> None:
+        """Keep the lease while deferred."""
+        self._run(
+            """UPDATE _flows.powerbi_tables SET reserved_for = %(load_id)s, reserved_until = %(until)s
+               WHERE id = %(table)s AND holder = %(holder)s""",
+            load_id=load_id,
+            until=until,
+        )
+
+    def reserved_until(self, other_than: str | None) -> float | None:
+        """When a deferred push wakes. An earlier try of the same task will not."""
+        found = self._run(
+            "SELECT reserved_until FROM _flows.powerbi_tables WHERE id = %(table)s AND reserved_for <> %(load_id)s",
+            load_id=other_than or "",
+        )
+        return found[0][0] if found else None
 
     def contents(self) -> Contents:
         [row] = self._run(
-            """SELECT definition, coalesce(sum(rows_sent + coalesce(rows_in_doubt, 0)), 0)::bigint,
+            """SELECT definition, declared, other_rows IS NOT NULL,
+                      coalesce(other_rows, 0) + coalesce(sum(rows_sent + coalesce(rows_in_doubt, 0)), 0)::bigint,
                       count(rows_in_doubt) > 0,
                       disturbed OR count(*) FILTER (WHERE write_mode = 'replace' AND finished_at IS NULL
                                                     AND (changed_table OR rows_in_doubt IS NOT NULL)) > 0
@@ -66,23 +106,25 @@ class Ledger:
 
     def earlier_append(self, load_id: str) -> Entry | None:
         """What another try of this append has sent, if anything."""
-        for outbox, total, *progress in self._run(
-            """SELECT outbox, rows_total, digest, rows_sent, rows_in_doubt FROM _flows.powerbi_pushes
-               WHERE table_id = %(table)s AND load_id = %(load_id)s AND write_mode = 'append'
-                 AND (changed_table OR rows_in_doubt IS NOT NULL)""",
-            load_id=load_id,
-        ):
-            return Entry(Outbox(self._connection, outbox, total), *progress)
-        return None
+        return self._entry(f"load_id = %(load_id)s AND write_mode = 'append' AND {_HAD_EFFECT}", load_id=load_id)
 
-    def begin(self, outbox: Outbox, write_mode: str, load_id: str, digest: str | None) -> None:
-        self._forget("NOT changed_table AND rows_in_doubt IS NULL")
+    def held(self) -> Entry | None:
+        """The replace whose rows are, beyond doubt, exactly those in the table."""
+        return self._entry(
+            f"""EXISTS (SELECT FROM _flows.powerbi_hashes WHERE outbox = push.outbox)
+                AND NOT (SELECT disturbed FROM _flows.powerbi_tables WHERE id = %(table)s)
+                AND (SELECT count(*) FROM _flows.powerbi_pushes WHERE table_id = %(table)s AND {_HAD_EFFECT}) = 1"""
+        )
+
+    def begin(self, outbox: Outbox, options: PushOptions, digest: str) -> None:
+        self._forget(f"NOT {_HAD_EFFECT}")
+        self._set("source_table", options.source_table)
         self._run(
             """INSERT INTO _flows.powerbi_pushes (outbox, table_id, write_mode, load_id, digest, rows_total)
                VALUES (%(outbox)s, %(table)s, %(write_mode)s, %(load_id)s, %(digest)s, %(rows)s)""",
             outbox=outbox.id,
-            write_mode=write_mode,
-            load_id=load_id,
+            write_mode=options.write_mode,
+            load_id=options.load_id,
             digest=digest,
             rows=outbox.rows,
         )
@@ -106,22 +148,51 @@ class Ledger:
             raise
 
     def defined(self, definition: dict[str, Any]) -> None:
-        self._run(
-            "UPDATE _flows.powerbi_tables SET definition = %(definition)s WHERE id = %(table)s",
-            definition=Jsonb(definition),
-        )
+        self._set("definition", Jsonb(definition))
+
+    def declare(self, declared: dict[str, Any]) -> None:
+        self._set("declared", Jsonb(declared))
+
+    def counted(self, other_rows: int) -> None:
+        self._set("other_rows", other_rows)
 
     def cleared(self, outbox: Outbox) -> None:
         """The table is empty, so all that was sent before is void."""
         with self._connection.transaction():
             self._enter(outbox, "rows_sent = 0")
             self._forget("outbox <> %(outbox)s", outbox=outbox.id)
-            self._run("UPDATE _flows.powerbi_tables SET disturbed = false WHERE id = %(table)s")
+            self._run("UPDATE _flows.powerbi_tables SET disturbed = false, other_rows = 0 WHERE id = %(table)s")
+
+    def replaced(self, outbox: Outbox, sure: bool) -> None:
+        """The table holds the outbox's rows. If that is `sure`, the next replace may send only what is new."""
+        with self._connection.transaction():
+            self._enter(outbox, "rows_sent = rows_total, changed_table = true")
+            self._forget("outbox <> %(outbox)s", outbox=outbox.id)
+            self._run(
+                """INSERT INTO _flows.powerbi_hashes SELECT outbox, hashes FROM _flows.powerbi_outbox
+                   WHERE %(sure)s AND outbox = %(outbox)s AND last_row <= %(rows)s""",
+                sure=sure,
+                outbox=outbox.id,
+                rows=outbox.rows,
+            )
+            self.finished(outbox)
 
     def finished(self, outbox: Outbox) -> None:
         with self._connection.transaction():
             self._enter(outbox, "finished_at = coalesce(finished_at, now())")
             outbox.discard()
+
+    def _entry(self, condition: str, **values: Any) -> Entry | None:
+        for outbox, total, *progress in self._run(
+            f"""SELECT outbox, rows_total, digest, rows_sent, rows_in_doubt FROM _flows.powerbi_pushes AS push
+                WHERE table_id = %(table)s AND {condition}""",
+            **values,
+        ):
+            return Entry(Outbox(self._connection, outbox, total), *progress)
+        return None
+
+    def _set(self, column: str, value: object) -> None:
+        self._run(f"UPDATE _flows.powerbi_tables SET {column} = %(value)s WHERE id = %(table)s", value=value)
 
     def _enter(self, outbox: Outbox, assignments: str, rows: int = 0) -> None:
         if not self._run(

@@ -1,38 +1,33 @@
-"""A push's own copy of its rows: one snapshot, checked, numbered and already JSON."""
+"""A push's own copy of its rows: numbered, hashed and already JSON.
 
-from __future__ import annotations
+They are stored in chunks, since storing and deleting them one by one takes longer than all the rest of a push.
+"""
 
-from collections.abc import Mapping
+from bisect import bisect_right
 from dataclasses import dataclass
+from itertools import accumulate
 
 from psycopg import sql
 
-from airflow_provider_flows.errors import ConfigError
-from airflow_provider_flows.powerbi.columns import columns_of
-from airflow_provider_flows.warehouse.connection import Connection, one
+from airflow_provider_flows.warehouse.connection import Connection, one, run
 
 BATCH_ROWS = 10_000
-BATCH_BYTES = 15_000_000  # of the 16 MB that a request may have
+BATCH_BYTES = 15_900_000  # of the 16 MB that a request may have
+_CHUNK_BYTES = 500_000
+_CHUNK_PAGES = 64
 
-# One statement, so that the values that are checked are the ones that are copied.
-_FILL = """
-    WITH flows_source ({aliases}) AS MATERIALIZED (SELECT * FROM ({source}\n) AS source),
-    flows_copy AS (
-        INSERT INTO _flows.powerbi_outbox
-        SELECT {outbox}, row_number() OVER (), '{{' || concat_ws(',', {members}) || '}}' FROM flows_source
-    )
-    SELECT count(*), ARRAY[{examples}]::text[] FROM flows_source
+# OFFSET keeps the line from being built twice. Under another collation, texts that differ could hash alike.
+_PACK = """
+    INSERT INTO _flows.powerbi_outbox
+    SELECT {outbox}, {after} + count(*), array_agg(hashtextextended(line COLLATE "C", 0)), string_agg(line, E'\\n')
+    FROM (SELECT {line} AS line FROM {table} WHERE ctid >= {start}::tid AND ctid < {end}::tid OFFSET 0) AS chunk
+    HAVING count(*) > 0 RETURNING last_row
 """
-_BATCH = """
-    SELECT count(*), convert_to('[' || string_agg(body, ',' ORDER BY number) || ']', 'UTF8')
-    FROM _flows.powerbi_outbox
-    WHERE outbox = %(outbox)s AND number > %(after)s AND number <= (
-        SELECT coalesce(max(number) FILTER (WHERE bytes <= %(bytes)s), min(number))
-        FROM (
-            SELECT number, sum(octet_length(body) + 1) OVER (ORDER BY number ROWS UNBOUNDED PRECEDING) AS bytes
-            FROM _flows.powerbi_outbox WHERE outbox = %(outbox)s AND number > %(after)s AND number <= %(last)s
-        ) AS sizes
-    ) AND number <= %(last)s
+_CHUNK = """
+    SELECT last_row, convert_to(lines, 'UTF8') FROM _flows.powerbi_outbox
+    WHERE outbox = %(outbox)s AND last_row = (
+        SELECT min(last_row) FROM _flows.powerbi_outbox WHERE outbox = %(outbox)s AND last_row > %(after)s
+    )
 """
 
 
@@ -44,52 +39,45 @@ class Batch:
 
 @dataclass(frozen=True)
 class Outbox:
+    """The source's rows are numbered up to `rows`. Copies of those that it gained since the last push may follow."""
+
     connection: Connection
     id: int
     rows: int
 
-    def batch(self, after: int, max_bytes: int) -> Batch | None:
-        """The rows that follow that many, at least one. None if the outbox is lost."""
-        bounds = {"outbox": self.id, "after": after, "last": after + BATCH_ROWS, "bytes": max_bytes}
-        [(rows, json)] = self.connection.execute(_BATCH, bounds, binary=True).fetchall()
-        return Batch(rows, json) if rows else None
+    def pack(self, table: str, line: sql.Composable, size: int, after: int) -> None:
+        """Add the rows of a temporary table, in order. `line` makes a row's JSON, and `size` is about their bytes."""
+        pages = one(self.connection, "SELECT pg_relation_size(%s) / current_setting('block_size')::int", [table])
+        step = min(max(pages * _CHUNK_BYTES // max(size, 1), 1), _CHUNK_PAGES)
+        for page in range(0, pages, step):
+            values = {"outbox": self.id, "after": after, "start": f"({page},0)", "end": f"({page + step},0)"}
+            literals = {name: sql.Literal(value) for name, value in values.items()}
+            packed = run(self.connection, _PACK, table=sql.Identifier(table), line=line, **literals).fetchone()
+            after = packed[0] if packed else after
+
+    def batch(self, after: int, last: int, max_bytes: int) -> Batch | None:
+        """The rows that follow that many, up to `last`, and at least one. None if the outbox is lost."""
+        lines: list[bytes] = []
+        wanted, size = min(last - after, BATCH_ROWS), 0
+        while len(lines) < wanted and size <= max_bytes:
+            position = after + len(lines)
+            found = self.connection.execute(_CHUNK, {"outbox": self.id, "after": position}, binary=True).fetchone()
+            if found is None:
+                return None
+            last_row, chunk = found
+            taken = chunk.split(b"\n")[position - last_row :][: wanted - len(lines)]
+            lines += taken
+            size += sum(map(len, taken)) + len(taken)
+        if size > max_bytes:
+            del lines[max(bisect_right(list(accumulate(len(line) + 1 for line in lines)), max_bytes), 1) :]
+        return Batch(len(lines), b"[%b]" % b",".join(lines))
 
     def digest(self) -> str:
         """The same for the same rows in any order."""
-        query = """SELECT concat_ws(' ', count(*), sum(hashtextextended(body, 0)), sum(hashtextextended(body, 1)))
-                   FROM _flows.powerbi_outbox WHERE outbox = %s"""
-        return str(one(self.connection, query, [self.id]))
+        query = """SELECT concat_ws(' ', count(*), sum(hash)) FROM (
+                       SELECT unnest(hashes) AS hash FROM _flows.powerbi_outbox WHERE outbox = %s AND last_row <= %s
+                   ) AS source"""
+        return str(one(self.connection, query, [self.id, self.rows]))
 
     def discard(self) -> None:
         self.connection.execute("DELETE FROM _flows.powerbi_outbox WHERE outbox = %s", [self.id])
-
-
-def fill_outbox(
-    connection: Connection,
-    source: sql.Composable,
-    pinned: Mapping[str, str],
-    current: Mapping[str, str],
-    keep_types: bool,
-) -> tuple[Outbox, dict[str, str]]:
-    """Copy a SELECT's rows, and give each column's Power BI type. Call it in a transaction, which a refusal undoes.
-
-    `current` has the types that the table has now; with `keep_types`, a value has to fit those.
-    """
-    described = connection.execute(sql.SQL("SELECT * FROM ({}\n) AS source LIMIT 0").format(source)).description or []
-    for name in pinned.keys() - {column.name for column in described}:
-        raise ConfigError(f"types names {name!r}, which is no column of the source. Mend its spelling.")
-    columns = columns_of(described, {**current, **pinned} if keep_types else pinned, current)
-    outbox = one(connection, "SELECT nextval('_flows.powerbi_outboxes')")
-    comma = sql.SQL(", ")
-    fill = sql.SQL(_FILL).format(
-        source=source,
-        outbox=outbox,
-        aliases=comma.join(column.alias for column in columns),
-        members=comma.join(column.member for column in columns),
-        examples=comma.join(column.example(limit) for column in columns for limit in column.limits),
-    )
-    connection.execute("SET LOCAL jit = off")  # compiling hundreds of expressions takes longer than running them
-    [(rows, found)] = connection.execute(fill).fetchall()
-    examples = iter(found)
-    types = {column.name: column.settle({limit: next(examples) for limit in column.limits}) for column in columns}
-    return Outbox(connection, outbox, rows), types

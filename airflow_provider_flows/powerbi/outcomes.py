@@ -1,5 +1,7 @@
 """How a request can fail. Since adding rows cannot be repeated, what counts is whether it may have had an effect."""
 
+from typing import Any
+
 from airflow_provider_flows.errors import PermanentError, TransientError
 
 
@@ -37,6 +39,16 @@ class Invalid(PermanentError):
 
 class OutcomeUnknown(TransientError):
     """The request may have been carried out, or may still be."""
+
+
+class Paused(Exception):
+    """Raised between two requests in place of a long wait, for a task that can defer."""
+
+    def __init__(self, seconds: float, throttled: bool) -> None:
+        super().__init__(seconds, throttled)
+        self.seconds = seconds
+        self.throttled = throttled
+        self.state: dict[str, Any] | None = None  # None if the work has not begun
 
 
 WITHOUT_EFFECT = (NotSent, Throttled, Refused)

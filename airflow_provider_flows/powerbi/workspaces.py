@@ -15,7 +15,7 @@ from airflow_provider_flows.powerbi.api import Api, Watch, texts_of
 from airflow_provider_flows.powerbi.outcomes import OutcomeUnknown
 
 # How long a request that went unanswered is given to take effect, before anything is built on its absence.
-SETTLE_SECONDS = 5
+SETTLE_SECONDS = 15
 _PAGE = 5000
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
@@ -31,10 +31,15 @@ class Dataset:
     id: str
     name: str
     takes_rows: bool = True
-    drops_oldest_rows: bool = False  # as far as Power BI tells
+    listed_retention: str | None = None
 
-    def table_names(self) -> list[str]:
-        return [table["name"] for table in self.api.listing(*self._tables)]
+    def retention(self) -> str | None:
+        """The retention policy, if Power BI tells it."""
+        return self.listed_retention or (self.api.request("GET", *self.path) or {}).get("defaultRetentionPolicy")
+
+    def tables(self) -> list[dict[str, Any]]:
+        """As a rule, Power BI lists only their names."""
+        return self.api.listing(*self._tables)
 
     def put_table(self, definition: Mapping[str, Any], watch: Watch = nullcontext) -> None:
         """Redefine a table that exists. What becomes of its rows is not documented."""
@@ -111,9 +116,13 @@ class Workspace:
         found = _the_one("dataset", name_or_id, self.api.listing("groups", self.id, "datasets"))
         return self._dataset(found) if found else None
 
-    def create_dataset(self, name: str, tables: Sequence[Mapping[str, Any]]) -> Dataset:
+    def create_dataset(
+        self, name: str, tables: Sequence[Mapping[str, Any]], relationships: Sequence[Mapping[str, Any]] = ()
+    ) -> Dataset:
         """Create a push dataset that keeps all its rows. Power BI allows a second of the same name, so look first."""
         query, body = {"defaultRetentionPolicy": "None"}, {"name": name, "defaultMode": "Push", "tables": tables}
+        if relationships:
+            body["relationships"] = relationships
         try:
             created = self.api.request("POST", "groups", self.id, "datasets", query=query, body=body)
             if not isinstance(created, dict) or "id" not in created:
@@ -132,7 +141,7 @@ class Workspace:
             entry["id"],
             entry.get("name", entry["id"]),
             takes_rows=entry.get("addRowsAPIEnabled", True),
-            drops_oldest_rows=str(entry.get("defaultRetentionPolicy")).lower() == "basicfifo",
+            listed_retention=entry.get("defaultRetentionPolicy"),
         )
 
 

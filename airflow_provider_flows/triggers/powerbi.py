@@ -24,7 +24,7 @@ class RefreshTrigger(BaseTrigger):
     def __init__(
         self, conn_id: str, workspace_id: str, dataset_id: str, state: dict[str, Any], check_interval: float
     ) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.conn_id = conn_id
         self.workspace_id = workspace_id
         self.dataset_id = dataset_id
@@ -43,7 +43,8 @@ class RefreshTrigger(BaseTrigger):
                 await self._wait(refresh)
         except FlowsError as failure:
             error = str(failure)
-        yield TriggerEvent({"dataset_id": self.dataset_id, "state": asdict(state), "error": error})
+        payload = {"dataset_id": self.dataset_id, "state": asdict(state), "error": error}
+        yield TriggerEvent(payload)  # type: ignore[no-untyped-call]
 
     async def on_kill(self) -> None:
         def cancel() -> None:

@@ -20,6 +20,8 @@ class Clock:
 @dataclass
 class Switches:
     retry_after: bool = True  # whether a 429 says how long to wait
+    lists_columns: bool = False  # whether tables are listed with their definitions
+    lists_retention: bool = False
     put_wipes_rows: bool = False
     sequence_numbers: bool = False  # whether a POST that repeats its sequence number is skipped
     dax_on_push_datasets: bool = True

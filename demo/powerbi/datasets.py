@@ -48,13 +48,15 @@ class Dataset:
 
     def describe(self):
         push = self.definition is not None
-        return {"id": self.id, "name": self.name, "addRowsAPIEnabled": push, "isRefreshable": not push}
+        policy = {"defaultRetentionPolicy": self.retention} if push and self.switches.lists_retention else {}
+        return {"id": self.id, "name": self.name, "addRowsAPIEnabled": push, "isRefreshable": not push, **policy}
 
     def get(self, request):
         return Reply(body=self.describe())
 
     def list_tables(self, request):
-        return listing({"name": name} for name in self._push_tables())
+        tables = self._push_tables().items()
+        return listing(table.definition if self.switches.lists_columns else {"name": name} for name, table in tables)
 
     def put_table(self, request, name):
         table, definition = self._table(name), request.json()
@@ -92,18 +94,22 @@ class Dataset:
         return Reply()
 
     def execute_queries(self, request):
-        """Knows `EVALUATE 'T'` and `EVALUATE ROW("n", COUNTROWS('T'))`."""
+        """Knows `EVALUATE 'T'`, `EVALUATE TOPN(n, 'T')` and `EVALUATE ROW("n", COUNTROWS('T'))`."""
         body = request.json()
         [query] = body["queries"]
-        match = re.fullmatch(r"""EVALUATE (?:ROW\("(\w+)", COUNTROWS\()?'?([^'()]+)'?(?:\)\))?""", query["query"])
-        if not match or match[2] not in self.tables or not self.switches.dax_on_push_datasets:
+        match = re.fullmatch(
+            r"""EVALUATE (?:ROW\("(\w+)", COUNTROWS\(|TOPN\((\d+), )?'?([^'()]+)'?\)*""", query["query"]
+        )
+        if not match or match[3] not in self.tables or not self.switches.dax_on_push_datasets:
             raise nested(400, "DatasetExecuteQueriesError", "Query (1, 1) The expression is not valid.")
-        alias, name = match.groups()
+        alias, top, name = match.groups()
         stored = self.tables[name].rows
         if alias:
             rows = [{f"[{alias}]": len(stored) or None}]
         else:
-            rows = [{f"{name}[{column}]": value for column, value in row.items()} for row in stored]
+            rows = [
+                {f"{name}[{column}]": value for column, value in row.items()} for row in stored[: int(top or 100_001)]
+            ]
         if not body.get("serializerSettings", {}).get("includeNulls"):
             rows = [{key: value for key, value in row.items() if value is not None} for row in rows]
         result = {"tables": [{"rows": rows[:100_000]}]}

@@ -4,6 +4,8 @@ import secrets
 import uuid
 from urllib.parse import parse_qsl
 
+import jwt
+
 from demo.powerbi.wire import Refusal, Reply, coded
 
 SCOPE = "https://analysis.windows.net/powerbi/api/.default"
@@ -14,11 +16,17 @@ class Entra:
         self.tenant_id = str(uuid.uuid4())
         self.client_id = str(uuid.uuid4())
         self.client_secret = f"secret~{secrets.token_urlsafe(16)}"
+        self.public_key = None  # of the certificate on the app's registration
+        self.federated_token = secrets.token_urlsafe(16)
+        self.identity_header = secrets.token_urlsafe(16)
+        self.scope = SCOPE
         self.tokens = {}  # token to the time at which it expires
         self._clock = clock
         self._switches = switches
 
     def answer(self, request):
+        if request.path == "/identity":
+            return self._managed_identity(request)
         tenant, _, rest = request.path[1:].partition("/")
         if tenant != self.tenant_id:
             raise _refusal(400, "invalid_tenant", 90002, f"Tenant '{tenant}' not found.")
@@ -47,13 +55,37 @@ class Entra:
             raise _refusal(400, "unsupported_grant_type", 70003, "The grant type is not supported.")
         if form.get("client_id") != self.client_id:
             raise _refusal(400, "unauthorized_client", 700016, "Application was not found in the directory.")
-        if form.get("client_secret") != self.client_secret:
+        if "client_assertion" in form:
+            self._check_assertion(form["client_assertion"])
+        elif form.get("client_secret") != self.client_secret:
             raise _refusal(401, "invalid_client", 7000215, "Invalid client secret provided.")
-        if form.get("scope") != SCOPE:
+        if form.get("scope") != self.scope:
             raise _refusal(400, "invalid_scope", 70011, "The provided value for 'scope' is not valid.")
+        seconds = self._switches.token_seconds
+        return Reply(body={"token_type": "Bearer", "expires_in": seconds, "access_token": self._new_token()})
+
+    def _check_assertion(self, assertion):
+        if assertion == self.federated_token:
+            return
+        if assertion.count(".") != 2:
+            raise _refusal(401, "invalid_client", 700213, f"No federated identity record matches {assertion}.")
+        try:
+            jwt.decode(assertion, self.public_key, ["RS256", "PS256"], {"verify_aud": False}, issuer=self.client_id)
+        except (jwt.PyJWTError, TypeError):
+            raise _refusal(401, "invalid_client", 700027, "Client assertion failed signature validation.") from None
+
+    def _managed_identity(self, request):
+        """As App Service offers it, at IDENTITY_ENDPOINT."""
+        asked = request.headers.get("X-IDENTITY-HEADER"), request.query.get("client_id", self.client_id)
+        if asked != (self.identity_header, self.client_id) or f"{request.query['resource']}/.default" != self.scope:
+            raise Refusal(400, {"statusCode": 400, "message": "Unable to load the proper managed identity."})
+        token = self._new_token()
+        return Reply(body={"access_token": token, "expires_on": str(int(self.tokens[token]))})
+
+    def _new_token(self):
         token = secrets.token_urlsafe(32)
         self.tokens[token] = self._clock.now() + self._switches.token_seconds
-        return Reply(body={"token_type": "Bearer", "expires_in": self._switches.token_seconds, "access_token": token})
+        return token
 
 
 def _refusal(status, error, number, text):

@@ -5,6 +5,7 @@ import sys
 import tempfile
 import threading
 import uuid
+from collections import Counter
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -13,7 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 from demo.powerbi.controls import Clock, Switches
 from demo.powerbi.entra import Entra
 from demo.powerbi.tls import self_signed
-from demo.powerbi.wire import Refusal, Reply, Request
+from demo.powerbi.wire import Refusal, Reply, Request, throttled
 from demo.powerbi.workspaces import ROOT, Service
 
 
@@ -28,6 +29,7 @@ class PowerBIStandIn:
         self.requests = []
         self.entra = Entra(self.clock, self.switches)
         self.service = Service(workspaces, self.clock, self.switches)
+        self._pending = Counter()  # POSTs of rows that await their reply, by dataset
         self._lock = threading.Lock()
 
     def __enter__(self):
@@ -90,7 +92,9 @@ class PowerBIStandIn:
 
     def _answer(self, request):
         """The reply, or None to drop the connection."""
+        posting = Counter([_posted_to(request)])
         with self._lock:
+            self._pending += posting
             self.requests.append(request)
             striking = [fault for fault in self.faults if fault.strikes(request)]
             reply = self._carry_out(request) if all(fault.carried_out for fault in striking) else None
@@ -99,6 +103,8 @@ class PowerBIStandIn:
                 reply = Reply(fault.status, fault.body, headers | fault.headers) if fault.status else None
             request.status = reply.status if reply else None
         self.before_reply(request)
+        with self._lock:
+            self._pending -= posting
         return reply
 
     def _carry_out(self, request):
@@ -106,9 +112,15 @@ class PowerBIStandIn:
             if not request.path.startswith(ROOT):
                 return self.entra.answer(request)
             self.entra.authorize(request)
+            if (dataset := _posted_to(request)) and self._pending[dataset] > 5:
+                raise throttled(1, self.switches.retry_after)
             return self.service.answer(request)
         except Refusal as refusal:
             return refusal.reply
+
+
+def _posted_to(request):
+    return request.path.partition("/tables/")[0] if request.method == "POST" and "/tables/" in request.path else None
 
 
 class _Server(ThreadingHTTPServer):

@@ -22,3 +22,15 @@ def push(db, powerbi):
         return PushRowsOperator(**defaults | options).execute({"run_id": run_id})
 
     return run
+
+
+@pytest.fixture
+def hook_with(powerbi, set_connection):
+    """A hook on the stand-in's connection, with some fields or extras changed."""
+
+    def make(extra=None, **fields):
+        connection = powerbi.airflow_connection()
+        set_connection("other", **connection | fields | {"extra": connection["extra"] | (extra or {})})
+        return PowerBIHook("other")
+
+    return make

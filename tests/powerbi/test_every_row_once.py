@@ -1,7 +1,5 @@
 import math
 import socket
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -39,15 +37,6 @@ def test_a_throttled_batch_alone_is_sent_again_after_the_wait(powerbi, push):
     push(numbers(30_001), write_mode="append")
     assert (changes(powerbi), powerbi.clock.slept) == (["POST"] * 5, [2])
     assert ids(powerbi) == up_to(30_001)
-
-
-@pytest.mark.parametrize("retry_after", [True, False])
-def test_the_quota_is_waited_out(powerbi, push, retry_after):
-    powerbi.switches.retry_after = retry_after
-    powerbi.switches.body_bytes = 300
-    push(numbers(2500))
-    assert 429 in [request.status for request in powerbi.requests]
-    assert ids(powerbi) == up_to(2500)
 
 
 def test_a_token_that_expires_during_a_wait_is_renewed(powerbi, push):
@@ -200,19 +189,40 @@ def test_a_push_that_lost_its_lease_stops(db, powerbi, push):
     assert ids(powerbi) == [1, 2, 3]
 
 
-@pytest.mark.parametrize("write_mode", ["replace", "append"])
-def test_a_killed_worker_is_noticed(db, powerbi, push, write_mode):
-    script = f"""
-from airflow_provider_flows import PushRowsOperator
-PushRowsOperator(task_id="push", workspace="Analytics", dataset="Shop", table="Sales", sql={numbers(10_001)!r},
-                 write_mode={write_mode!r}).execute({{"run_id": "first"}})"""
-    worker = subprocess.Popen([sys.executable, "-c", script])
-    on_first_post(powerbi, lambda: (worker.kill(), worker.wait()))
-    assert worker.wait(120) == -9
-    if write_mode == "append":
-        with pytest.raises(AirflowFailException, match="rows 1 to 10,000 of 10,001 may or may not"):
-            push(numbers(10_001), write_mode="append")
-        assert ids(powerbi) == up_to(10_000)
-    push(numbers(10_001))
-    assert ids(powerbi) == up_to(10_001)
-    assert db.value("SELECT count(*) FROM _flows.powerbi_outbox") == 0
+@pytest.mark.parametrize("dax", [True, False])
+def test_a_request_that_lands_amid_the_reload_is_noticed(powerbi, push, dax):
+    powerbi.switches.dax_on_push_datasets = dax
+    powerbi.faults.append(Fault("POST", "/rows"))
+
+    def land_late(request):
+        if request.method == "DELETE":
+            powerbi.before_reply = lambda request: None
+            powerbi.datasets[0].tables["Sales"].rows.append({"id": 1})
+
+    powerbi.before_reply = land_late
+    push(numbers(1))
+    if not dax:
+        push(numbers(1))
+    assert ids(powerbi) == [1]
+
+
+@pytest.mark.parametrize(
+    "switch",
+    [
+        {"retry_after": False},
+        {"put_wipes_rows": True},
+        {"sequence_numbers": True},
+        {"dax_on_push_datasets": False},
+        {"drop_rows_past_cap": False},
+        {"lists_columns": True, "lists_retention": True},
+        {"token_seconds": 10},
+        {"body_bytes": 500},
+    ],
+    ids=",".join,
+)
+def test_the_table_follows_its_source_whatever_the_service_is_like(powerbi, push, switch):
+    vars(powerbi.switches).update(switch)
+    powerbi.faults.append(Fault("POST", "/rows", nth=2, carried_out=True))
+    for last, columns in [(50, "id"), (60, "id"), (60, "id, 1 AS new"), (40, "id, 1 AS new")]:
+        push(f"SELECT {columns} FROM generate_series(1, {last}) AS id")
+        assert ids(powerbi) == up_to(last)

@@ -11,24 +11,29 @@ from demo.powerbi.workspaces import Workspace
 from tests.powerbi.looking import rows
 
 
-@pytest.fixture
-def hook_with(powerbi, set_connection):
-    def make(extra=None, **fields):
-        connection = powerbi.airflow_connection()
-        set_connection("other", **connection | fields | {"extra": connection["extra"] | (extra or {})})
-        return PowerBIHook("other")
-
-    return make
-
-
 def test_the_hook_reaches_datasets_tables_and_rows_on_one_token(powerbi):
     workspace = PowerBIHook().workspace("Analytics")
     assert workspace.find_dataset("Shop") is None
     workspace.create_dataset("Shop", [{"name": "Sales", "columns": [{"name": "price", "dataType": "Decimal"}]}])
     dataset = workspace.find_dataset("Shop")
     dataset.post_rows("Sales", [{"price": Decimal("0.10")}])
-    assert (dataset.table_names(), rows(powerbi)) == (["Sales"], [{"price": Decimal("0.10")}])
+    assert (dataset.tables(), rows(powerbi)) == ([{"name": "Sales"}], [{"price": Decimal("0.10")}])
     assert len(powerbi.entra.tokens) == 1
+
+
+def test_dax_gives_exact_rows_or_an_error(powerbi):
+    table = powerbi.add_push_dataset("Analytics", "Shop", {"Sales": {"price": "Decimal"}}).tables["Sales"]
+    table.rows = [{"price": Decimal("0.1")}, {"price": None}]
+    hook = PowerBIHook()
+    assert hook.query("Analytics", "Shop", "EVALUATE Sales") == [
+        {"Sales[price]": Decimal("0.1")},
+        {"Sales[price]": None},
+    ]
+    with pytest.raises(FlowsError, match="expression is not valid"):
+        hook.query("Analytics", "Shop", "EVALUATE Typo")
+    table.rows *= 50_001
+    with pytest.raises(FlowsError, match="More than 100000 rows"):
+        hook.query("Analytics", "Shop", "EVALUATE Sales")
 
 
 def test_a_workspace_is_found_past_the_first_page(powerbi):

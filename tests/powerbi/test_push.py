@@ -15,7 +15,7 @@ def test_a_table_arrives_once_however_often_it_is_pushed(db, powerbi, push):
     first = push(source_table='public.My "100%" {x}')
     assert changes(powerbi) == ["POST"]
     second = push(source_table='public.My "100%" {x}')
-    assert changes(powerbi) == ["DELETE", "POST"]
+    assert changes(powerbi) == []
     assert ids(powerbi) == up_to(62)
     assert first.items() >= {"table": "Sales", "rows_read": 62, "rows_written": 62, "rows_rejected": 0}.items()
     assert (first["dataset_created"], second["dataset_created"]) == (True, False)
@@ -98,7 +98,7 @@ def test_memory_does_not_grow_with_the_rows(powerbi, push):
     push(numbers(1))
     powerbi.faults.append(Fault("POST", "/rows", times=100, status=200))  # the stand-in shares this process
     powerbi.before_reply = lambda request: powerbi.requests.clear()
-    assert peak(200_000) < 1.5 * peak(20_000)
+    assert peak(400_000) < 1.5 * peak(40_000)
 
 
 @pytest.mark.parametrize("wipes", [False, True])
@@ -109,12 +109,6 @@ def test_a_changed_schema_is_put_before_the_reload(powerbi, push, wipes):
     push("SELECT 'x' AS id, true AS new")
     assert changes(powerbi) == ["PUT", "DELETE", "POST"]
     assert (types(powerbi), rows(powerbi)) == ({"id": "String", "new": "Boolean"}, [{"id": "x", "new": True}])
-
-
-def test_a_dataset_of_someone_else_is_filled(powerbi, push):
-    powerbi.add_push_dataset("Analytics", "Shop", {"Sales": {"other": "String"}, "Stock": {"id": "Int64"}})
-    push(numbers(1), create=False)
-    assert powerbi.contents() == {"Shop": {"Sales": [{"id": 1}], "Stock": []}}
 
 
 def test_a_dataset_that_was_deleted_starts_anew(powerbi, push):

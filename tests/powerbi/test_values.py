@@ -13,7 +13,7 @@ VALUES = [
     ("12.34::money", "Decimal", Decimal("12.34")),
     ("1.5::numeric(10, 6)", "Double", 1.5),
     ("0.00001", "Double", 0.00001),
-    ("10 / 3.0", "Double", 10 / 3),
+    ("0.30000000000000004", "Double", 0.1 + 0.2),
     ("1e30", "Double", 1e30),
     ("1234567890123456789::numeric", "Int64", 1234567890123456789),
     ("0.1::real", "Double", 0.1),
@@ -50,11 +50,6 @@ def test_nulls_are_left_out(powerbi, push):
     assert powerbi.requests[-1].json() == {"rows": [{"b": 2}, {"a": 1}, {}]}
 
 
-def test_rounding_to_a_double_is_logged(push, caplog):
-    push("SELECT 10 / 3.0 AS mean")
-    assert "'mean': '3.3333333333333333' is rounded to 15 significant digits" in caplog.text
-
-
 def test_a_type_stays_while_the_values_fit(powerbi, push):
     seen = []
     for value in ["1.5", "1.23456", "1.5"]:
@@ -80,7 +75,9 @@ REFUSALS = [
     ("'-Infinity'::real AS v", {}, "'v': '-Infinity'"),
     ("1.7976931348623157e308::float8 AS v", {}, "too large"),
     ("1e400 AS v", {}, "too large"),
-    ("12345678901234567890.123456789012 AS v", {}, 'more digits.*types={"v": "String"}'),
+    ("12345678901234567890.123456789012 AS v", {}, 'would lose digits.*types={"v": "String"}'),
+    ("10 / 3.0 AS v", {}, "'3.3333333333333333' would lose digits"),
+    ("1.23456::float8 AS v", {"v": "Decimal"}, "more than 4 decimal places"),
     ("1.23456 AS v", {"v": "Decimal"}, "'1.23456' has more than 4 decimal places"),
     ("1.5 AS v", {"v": "Int64"}, "not whole"),
     ("date '1899-12-31' AS v", {}, "'1899-12-31' is outside the years"),
