@@ -84,6 +84,7 @@ def get_provider_info() -> dict[str, Any]:
         "package-name": "airflow-provider-flows",
         "name": "Flows",
         "description": "REST APIs, files and databases into PostgreSQL, shaped with SQL, delivered to Power BI.",
+        "extra-links": ["airflow_provider_flows.operators.powerbi.DatasetLink"],
         "connection-types": [
             {
                 "connection-type": "flows_powerbi",
@@ -98,8 +99,11 @@ def get_provider_info() -> dict[str, Any]:
                     name: {"label": label, "description": description, "schema": {"type": ["string", "null"]}}
                     for name, label, description in [
                         ("tenant_id", "Tenant ID", "The directory (tenant) ID of the app's registration."),
-                        ("authority", "Authority", "Without the tenant. Default: https://login.microsoftonline.com"),
-                        ("base_url", "API URL", "Default: https://api.powerbi.com/v1.0/"),
+                        ("auth", "Sign-in", "secret (default), certificate, workload_identity or managed_identity."),
+                        ("certificate_path", "Certificate", "A PEM or PFX file. The secret is then its passphrase."),
+                        ("cloud", "Cloud", "public (default), us_gcc, us_gcc_high, us_dod or china."),
+                        ("authority", "Authority", "Without the tenant. The cloud's login host if empty."),
+                        ("base_url", "API URL", "Up to /v1.0/. The cloud's if empty."),
                         ("verify", "CA bundle", "A file on the workers, if a private CA signs the certificates."),
                         ("timeout", "Timeout", "Seconds to wait for a reply. Default: 120"),
                     ]

@@ -103,6 +103,8 @@ def _trial(route: Route, prepare: Prepare, postgres: Postgres, small: Any, full:
             # Libraries import much on first use. A tiny load into another database keeps that out of the time.
             child.submit(_time, prepare, warm_up, postgres.airflow_connection(warm_up_database)).result()
             seconds, peak_mb = child.submit(_time, prepare, job, postgres.airflow_connection(database)).result()
+        if route.collect:
+            route.collect(job)
         with postgres.connect(database) as connection:
             digest = f"SELECT count(*), coalesce(sum(hashtextextended(r::text, 0)), 0) FROM ({route.result}) AS r"
             [(count, total)] = connection.execute(digest)

@@ -41,3 +41,4 @@ class Route:
     peers: Sequence[Peer]
     floor: Prepare | None  # fetching the bytes, plus `psql \copy` of the finished rows
     result: str  # a SELECT that must give the same rows, in any order, after every contender
+    collect: Callable[[Job], None] | None = None  # untimed: brings what was delivered elsewhere into the warehouse

@@ -53,11 +53,12 @@ def test_after_a_kill_the_retry_is_right_or_says_what_is_in_doubt(db, powerbi, p
         push(numbers(earlier, first=1 if earlier == 100 else 0))
     options = {"sql": numbers(20_200), "write_mode": write_mode}
     run_and_kill(powerbi, options, chance.randint(2, 5), chance.choice([0, chance.uniform(0, 0.03)]))
-    try:
+    in_doubt = db.value("SELECT count(*) FROM _flows.powerbi_pushes WHERE rows_in_doubt IS NOT NULL")
+    if write_mode == "replace" or not in_doubt:
         push(**options)
-    except AirflowFailException as error:
-        assert write_mode == "append"
-        assert "may or may not be in table" in str(error)
+    else:
+        with pytest.raises(AirflowFailException, match="may or may not be in table"):
+            push(**options)
         assert ids(powerbi) == up_to(len(ids(powerbi)))
         push(options["sql"])
     assert sorted(ids(powerbi)) == up_to(20_200)
