@@ -1,0 +1,1 @@
+"""Other databases as sources."""

@@ -1,0 +1,47 @@
+"""What reading needs of a database, whichever it is."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+import pyarrow as pa
+
+from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.warehouse.queries import NOT_CODE
+
+
+class Session(ABC):
+    """One open connection. A `select` is SQL in its dialect, in which each value is what `value` gave."""
+
+    not_code: re.Pattern[str] = NOT_CODE
+    quotes = '""'
+
+    def quoted(self, name: str) -> str:
+        if not name or "\0" in name:
+            raise ConfigError(f"{name!r} cannot be the name of a schema, a table or a column. Check source_table.")
+        opening, closing = self.quotes
+        return opening + name.replace(closing, closing * 2) + closing
+
+    def table(self, name: str) -> str:
+        return ".".join(map(self.quoted, name.split(".")))
+
+    def comparable(self, select: str, column: str, bound: Any) -> tuple[str, str]:
+        """A column of `select` and a bound for it, as expressions that sort alike."""
+        return self.quoted(column), self.value(bound)
+
+    @abstractmethod
+    def value(self, value: Any) -> str:
+        """Text that stands for the value, and that can never be read as code."""
+
+    @abstractmethod
+    def columns(self, select: str) -> list[str]:
+        """Their names, without reading a row."""
+
+    @abstractmethod
+    def batches(self, select: str) -> Iterator[pa.Table]:
+        """At least one, so that an empty result still has its columns."""
+
+
+Connect = Callable[[], AbstractContextManager[Session]]

@@ -1,0 +1,59 @@
+"""SQLite, whose values have types and whose columns only have a leaning."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+from airflow_provider_flows.databases.drivers import MARK, DriverSession
+from airflow_provider_flows.records.arrays import Column
+from airflow_provider_flows.records.source import declared_type
+
+_DECLARED = {
+    "BOOL": "boolean",
+    "INT": "bigint",
+    "DEC|NUMERIC|MONEY": "numeric",
+    "REAL|FLOA|DOUB": "double precision",
+}
+
+
+class SqliteSession(DriverSession):
+    not_code = re.compile(r"""(?P<comment>--[^\n]*|/\*.*?\*/)|'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]""", re.DOTALL)
+
+    def __init__(self, connection: Any, quotes: str) -> None:
+        super().__init__(connection, "``")  # in double quotes, a name that does not exist would be read as a string
+
+    def value(self, value: Any) -> str:
+        if isinstance(value, Decimal):
+            return f"CAST({super().value(str(value))} AS NUMERIC)"
+        if isinstance(value, date):
+            value = value.isoformat(" ") if isinstance(value, datetime) else value.isoformat()
+        return super().value(value)
+
+    def comparable(self, select: str, column: str, bound: Any) -> tuple[str, str]:
+        """Times are text here, with a T or a space and with any offset."""
+        compared, value = super().comparable(select, column, bound)
+        return (f"julianday({compared})", f"julianday({value})") if isinstance(bound, date) else (compared, value)
+
+    def declared_types(self, cursor: Any, select: str) -> list[str | None]:
+        """Python's driver keeps them to itself, but a view tells."""
+        declared = [""] * len(cursor.description)
+        with suppress(self.driver.Error):
+            self.connection.execute(f"CREATE TEMP VIEW flows_types AS {'NULL'.join(select.split(MARK)[::2])}")
+            declared = [column[2].upper() for column in self.connection.execute("PRAGMA table_info(flows_types)")]
+        return [next((type_ for word, type_ in _DECLARED.items() if re.search(word, each)), None) for each in declared]
+
+    def column(self, field: str, declared: str | None, values: Sequence[Any]) -> Column:
+        if declared == "boolean":
+            values = [bool(value) if value in (0, 1) else value for value in values]
+        typed, text = super().column(field, declared, values)
+        # SQLite has no dates, so text may prove to be some, as in JSON.
+        only_text = declared is None and declared_type(typed) == "text"
+        return pa.field(field, pa.string()) if only_text else typed, text
+
+    def is_lasting(self, error: Exception) -> bool:
+        return not getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_IOERR"))

@@ -1,0 +1,36 @@
+"""From an Airflow connection id to the hook of its database."""
+
+from typing import Any
+
+from airflow.providers.common.sql.hooks.sql import DbApiHook
+from airflow.sdk import BaseHook
+from airflow.sdk.exceptions import AirflowException
+
+from airflow_provider_flows.databases.dialects import driver_session
+from airflow_provider_flows.databases.sessions import Connect
+from airflow_provider_flows.errors import ConfigError
+
+
+def connection_type(conn_id: str) -> str:
+    type_ = BaseHook.get_connection(conn_id).conn_type
+    return "postgres" if type_ == "postgresql" else str(type_)
+
+
+def database_hook(conn_id: str) -> Any:
+    connection = BaseHook.get_connection(conn_id)
+    try:
+        hook = connection.get_hook()
+    except (AirflowException, ImportError) as error:
+        raise ConfigError(
+            f"Connection {conn_id!r} has the type {connection.conn_type!r}, for which Airflow has no hook: {error}. "
+            "Install that database's provider on the workers."
+        ) from None
+    if not isinstance(hook, DbApiHook):
+        raise ConfigError(f"Connection {conn_id!r} has the type {connection.conn_type!r}. Name a database's instead.")
+    return hook
+
+
+def sessions_for(conn_id: str) -> Connect:
+    hook = database_hook(conn_id)
+    quotes = hook.escape_word_format.format("") or '""'
+    return lambda: driver_session(hook.get_conn, f"connection {conn_id!r}", quotes)

@@ -1,0 +1,77 @@
+"""Another database's table or query to a table."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.operators.incremental import IncrementalOperator
+from airflow_provider_flows.operators.selecting import SELECTING_FIELDS, SelectsRows
+
+if TYPE_CHECKING:
+    from airflow_provider_flows.databases.selection import Selection
+    from airflow_provider_flows.records.source import Source
+
+
+class ExtractSqlOperator(SelectsRows, IncrementalOperator):
+    """Streams `source_table`, or the rows of `sql`, from the database of any common.sql connection into `table`.
+
+    :param source_table: `name` or `schema.name`, taken literally.
+    :param sql: One SELECT in the source's dialect, or the path of a `.sql` file.
+    :param parameters: Values for the `%(name)s` placeholders, whatever the driver's own style.
+    :param incremental: Read only the rows from the saved cursor on.
+    """
+
+    template_fields: Sequence[str] = (*IncrementalOperator.template_fields, *SELECTING_FIELDS)
+
+    def __init__(
+        self,
+        *,
+        conn_id: str,
+        source_table: str | None = None,
+        sql: str | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.conn_id = conn_id
+        self.set_rows(source_table, sql, parameters)
+        if self.incremental and any(_shifts(step, self.incremental.cursor) for step in self.options.steps):
+            raise ConfigError(
+                f"A step moves the cursor {self.incremental.cursor!r} to another time zone, so it could not be "
+                "compared with the source's column. Duplicate the column, and convert the copy."
+            )
+
+    def source(self, context: Mapping[str, Any]) -> Source:
+        from airflow_provider_flows.databases.postgres import postgres_session
+        from airflow_provider_flows.hooks.databases import connection_type, sessions_for
+
+        selection, request = self._asked(context)
+        if connection_type(self.conn_id) != "postgres":
+            return selection.source(sessions_for(self.conn_id), request)
+        database = self.warehouse(self.conn_id)
+        return selection.source(lambda: postgres_session(database), request)
+
+    def perform(self, context: Mapping[str, Any]) -> dict[str, Any]:
+        from airflow_provider_flows.databases.transfer import transfer
+        from airflow_provider_flows.hooks.databases import connection_type
+
+        if connection_type(self.conn_id) != "postgres":
+            return super().perform(context)
+        selection, request = self._asked(context)
+        outcome = transfer(self.warehouse(self.conn_id), selection, self.warehouse(), self.load(context), request)
+        return self.report(outcome, context)
+
+    def _asked(self, context: Mapping[str, Any]) -> tuple[Selection, str]:
+        selection = self.selection()
+        asked = [self.conn_id, selection.table, selection.sql, selection.parameters]
+        request = json.dumps(asked, sort_keys=True, default=str)
+        return replace(selection, cursors=self.cursors(context, request), names=self.options.names), request
+
+
+def _shifts(step: object, column: str) -> bool:
+    zoned = getattr(step, "from_timezone", None) or getattr(step, "to_timezone", None)
+    return bool(zoned) and getattr(step, "column", None) == column

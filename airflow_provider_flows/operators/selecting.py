@@ -1,0 +1,39 @@
+"""The options `source_table`, `sql` and `parameters`, for operators that read a database."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.operators.sql_templates import GuardedSql, refuse_printed_params
+
+if TYPE_CHECKING:
+    from airflow_provider_flows.databases.selection import Selection
+
+SELECTING_FIELDS = ("conn_id", "source_table", "sql", "parameters")
+
+
+class SelectsRows(GuardedSql):
+    """Mix in before the operator's base, add `SELECTING_FIELDS` to its template fields, and call `set_rows`."""
+
+    template_fields_renderers = {"sql": "sql", "parameters": "json"}  # noqa: RUF012
+
+    def set_rows(self, source_table: str | None, sql: str | None, parameters: Mapping[str, Any] | None) -> None:
+        if (source_table is None) == (sql is None):
+            raise ConfigError("Give either source_table or sql, to say which rows are read.")
+        if parameters is not None and sql is None:
+            raise ConfigError("parameters are bound into sql. Give sql instead of source_table, or leave them out.")
+        if isinstance(parameters, list | tuple):
+            raise ConfigError("parameters maps names to values: write %(name)s in the SQL and pass {'name': value}.")
+        refuse_printed_params(sql)
+        self.source_table = source_table
+        self.sql = sql
+        self.parameters = parameters
+
+    def selection(self) -> Selection:
+        from airflow_provider_flows.databases.selection import Selection
+
+        if self.sql is None:
+            return Selection(table=str(self.source_table))
+        return Selection(sql=self.sql_text(), parameters=self.parameters or {})

@@ -1,0 +1,173 @@
+"""Incoming rows in the binary format of COPY, which pass from one PostgreSQL to another without being read."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from typing import IO
+
+import psycopg
+from psycopg import sql
+
+from airflow_provider_flows.records.rejects import Rejects
+from airflow_provider_flows.records.spool import no_room
+from airflow_provider_flows.records.types import widen
+from airflow_provider_flows.reporting import Progress
+from airflow_provider_flows.warehouse.altering import create_table
+from airflow_provider_flows.warehouse.child_tables import delete_orphans
+from airflow_provider_flows.warehouse.connection import Connection, Warehouse, begin, is_alive, listed, run
+from airflow_provider_flows.warehouse.copy_out import CHUNK_BYTES, CopyOut
+from airflow_provider_flows.warehouse.copying import copy_into
+from airflow_provider_flows.warehouse.incoming import Incoming, scratch_name
+from airflow_provider_flows.warehouse.loads import Outcome
+from airflow_provider_flows.warehouse.options import Load
+from airflow_provider_flows.warehouse.planning import Column, Planner
+from airflow_provider_flows.warehouse.query_rows import QueryRows, declared_fields, field_ids, row_number
+from airflow_provider_flows.warehouse.tables import TableName
+from airflow_provider_flows.warehouse.transactions import LoadTransaction
+
+Described = Sequence[tuple[str, str]]
+
+
+def write_copy(
+    warehouse: Warehouse, load: Load, described: Described, rows: CopyOut, request: str | None
+) -> Outcome | None:
+    """None, with nothing read or written, where a column's fixed type means that its values have to be looked at."""
+    with ExitStack() as resources:
+        transaction = LoadTransaction(resources.enter_context(warehouse.connect()), load, request)
+        forecast = transaction.planner()
+        columns = _planned(forecast, described)
+        types = dict(described)
+        if any(each.fixed and each.origin and widen(types[each.origin], each.type) != each.type for each in columns):
+            return None
+        spool = resources.enter_context(tempfile.TemporaryFile(prefix="flows-"))
+        # Nobody can see a table that does not exist yet, so it takes the rows while they are read.
+        early = _as_they_are(columns, described) if forecast.stored is None else None
+        with transaction.stages("read"), closing(iter(rows)) as chunks:
+            spooled = _spooled(chunks, spool, rows)
+            filled = _head_start(transaction.connection, load.table.schema, early, spooled) if early else None
+            for _ in spooled:
+                pass
+        if not is_alive(transaction.connection):
+            transaction.connection, filled = resources.enter_context(warehouse.connect()), None
+        with transaction.stages("write"):
+            if (planner := transaction.lock()) is None:
+                return transaction.outcome
+            names = planner.names(field_ids(described), loose=True)
+            incoming = CopiedRows(transaction, described, names, spool, rows.count, filled)
+            written = transaction.write(planner, incoming, names)
+            if filled:
+                run(transaction.connection, "DROP TABLE IF EXISTS {table}", table=filled[0])
+            delete_orphans(transaction.connection, load.table)
+        transaction.outcome.rows_read = rows.count
+        return transaction.commit(written)
+
+
+Filled = tuple[sql.Identifier, Sequence[Column]]
+
+
+class CopiedRows(Incoming):
+    """They go straight into a table whose columns match. For any other, they land in a temporary one first."""
+
+    def __init__(
+        self,
+        transaction: LoadTransaction,
+        described: Described,
+        names: Mapping[str, str],
+        spool: IO[bytes],
+        count: int,
+        filled: Filled | None,
+    ) -> None:
+        super().__init__(transaction.connection, declared_fields(described, names))
+        self._rejects = Rejects(transaction.options.max_bad_rows, row_number)
+        self._described = described
+        self._names = names
+        self._spool = spool
+        self._count = count
+        self._filled = filled
+
+    def insert(self, table: sql.Identifier, columns: Sequence[Column]) -> int:
+        if _as_they_are(columns, self._described) != list(columns):
+            return self._landed().insert(table, columns)
+        self._copy(table, columns)
+        return self._count
+
+    def create(self, table: TableName, columns: Sequence[Column]) -> int:
+        if not self._filled or self._filled[1] != _as_they_are(columns, self._described):
+            return super().create(table, columns)
+        run(self.connection, "ALTER TABLE {old} RENAME TO {new}", old=self._filled[0], new=sql.Identifier(table.name))
+        for column in columns:
+            if column.origin is None:  # a default gives every row its value without a rewrite
+                run(
+                    self.connection,
+                    "ALTER TABLE {table} ADD {name} {type} DEFAULT {value};"
+                    "ALTER TABLE {table} ALTER {name} DROP DEFAULT",
+                    table=table.identifier,
+                    name=sql.Identifier(column.name),
+                    type=sql.SQL(column.type),
+                    value=sql.Literal(column.constant),
+                )
+        return self._count
+
+    def stage(self, columns: Sequence[Column]) -> tuple[sql.Identifier, int]:
+        landed = self._landed()
+        staged = landed.stage(columns)
+        self.rejected = landed.rejected
+        return staged
+
+    def _landed(self) -> QueryRows:
+        table = sql.Identifier("pg_temp", scratch_name())
+        # Under the stored names, since the source's may be those of system columns.
+        columns = [Column(field.name, str(field.type)) for field in self.fields]
+        create_table(self.connection, table, columns, temporary=True)
+        self._copy(table, columns)
+        query = sql.SQL("SELECT * FROM {} AS _ ({})").format(table, listed(name for name, _ in self._described))
+        return QueryRows(self.connection, query, self._described, self._names, self._rejects)
+
+    def _copy(self, table: sql.Identifier, columns: Sequence[Column]) -> None:
+        self._spool.seek(0)
+        with copy_into(self.connection, table, columns, binary=True) as copy:
+            while chunk := self._spool.read(CHUNK_BYTES):
+                copy.write(chunk)
+
+
+def _planned(planner: Planner, described: Described) -> list[Column]:
+    names = planner.names(field_ids(described), loose=True)
+    return planner.plan(declared_fields(described, names), names).columns
+
+
+def _as_they_are(columns: Sequence[Column], described: Described) -> list[Column] | None:
+    """The columns that come from the source, if they are all of its columns with their types unchanged."""
+    copied = [column for column in columns if column.origin]
+    return copied if [(column.origin, column.type) for column in copied] == list(described) else None
+
+
+def _spooled(chunks: Iterable[bytearray], spool: IO[bytes], rows: CopyOut) -> Iterator[bytearray]:
+    progress = Progress("Read")
+    for chunk in chunks:
+        try:
+            spool.write(chunk)
+            spool.flush()
+        except OSError as error:
+            raise no_room(error) from None
+        progress.advance(rows.count - progress.rows)
+        yield chunk
+
+
+def _head_start(
+    connection: Connection, schema: str, columns: Sequence[Column], chunks: Iterable[bytearray]
+) -> Filled | None:
+    """Only a shortcut: after any error of the warehouse, the spool is written instead."""
+    table = sql.Identifier(schema, scratch_name())
+    try:
+        begin(connection)
+        create_table(connection, table, columns)
+        with copy_into(connection, table, columns, binary=True) as copy:
+            for chunk in chunks:
+                copy.write(chunk)
+    except psycopg.Error as error:
+        if isinstance(error, psycopg.errors.QueryCanceled):
+            raise
+        with suppress(psycopg.Error):
+            connection.rollback()
+        return None
+    return table, columns
