@@ -52,14 +52,16 @@ class Layout:
     """The columns of one table in a file."""
 
     def __init__(
-        self, file: str, unit: str, header: Row, headers: Headers, options: FileOptions, decimal_comma: DecimalComma
+        self, file: str, unit: str, header: Row, headers: Headers, options: FileOptions, commas: Sequence[DecimalComma]
     ) -> None:
         if len(filled(header)) > MAX_COLUMNS:
             raise DataError(f"{file} has {len(header):,} columns, and a PostgreSQL table holds {MAX_COLUMNS:,}.")
         self._file = file
         self._unit = unit
-        self._keys = headers.keys(header)
-        self._fields = [cell_field(field_id(key), _SAID.get(options.decimal, decimal_comma)) for key in self._keys]
+        self._fields = [
+            cell_field(field_id(key), _SAID.get(options.decimal, comma))
+            for key, comma in zip(headers.keys(header), commas, strict=True)
+        ]
         self._named = [bool(cell.strip()) for cell in header]
         self._nulls = pa.array(options.null_values, pa.string())
 

@@ -1,6 +1,7 @@
 """CSV and its kin. Arrow reads each stretch of regular rows; a stretch with any other row is split row by row."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,20 +16,28 @@ from airflow_provider_flows.files.places import Numbers, Piece
 from airflow_provider_flows.files.text import Text, count_lines
 from airflow_provider_flows.files.unpacking import File
 from airflow_provider_flows.records.arrays import contiguous, text_bytes
-from airflow_provider_flows.records.source import BadRow, DecimalComma
+from airflow_provider_flows.records.source import BadRow
 from airflow_provider_flows.reporting import shown
 
-_DECIMAL_COMMA: dict[str, DecimalComma] = {",": "unlikely", ";": "likely"}
 _LINES_TO_LOOK_BACK = 1000
 
 
 def read_csv(file: File, options: FileOptions, headers: Headers) -> Iterator[Piece]:
     text = Text(file, options.encoding)
-    head = read_head(text, options.delimiter or ("\t" if file.format == "tsv" else None), options.header_row)
+    head = read_head(text, options.delimiter, options.header_row, "\t" if file.format == "tsv" else ",")
     if head:
-        dialect, header = head
-        layout = Layout(file.name, "line", header, headers, options, _DECIMAL_COMMA.get(dialect.delimiter, "possible"))
-        yield from layout.batches(_Reader(text, dialect, layout, len(header)))
+        dialect, header, decimal_comma = head
+        layout = Layout(file.name, "line", header, headers, options, [decimal_comma] * len(header))
+        yield from layout.batches(_one_ahead(iter(_Reader(text, dialect, layout, len(header)))))
+
+
+def _one_ahead(pieces: Iterator[Cells | BadRow]) -> Iterator[Cells | BadRow]:
+    """Arrow lets go of the GIL, so the next stretch is parsed while the writer works on this one."""
+    with ThreadPoolExecutor(1, "flows-csv") as thread:
+        coming = thread.submit(next, pieces, None)
+        while piece := coming.result():
+            coming = thread.submit(next, pieces, None)
+            yield piece
 
 
 class _Reader:
@@ -70,10 +79,10 @@ class _Reader:
         if self._dialect.padded:
             columns = [pc.ascii_ltrim(column, " ") for column in columns]
             columns = [pc.if_else(pc.equal(column, ""), None, column) for column in columns]
-        first = self._text.line
-        self._text.drop(len(data), count_lines(data) if b'"' in data else len(table))
-        one_a_line = self._text.line - first + (not data.endswith((b"\n", b"\r"))) <= len(table) or b'"' not in data
-        return Cells(columns, range(first, first + len(table)) if one_a_line else _first_lines(columns, first))
+        first, rows = self._text.line, len(table)
+        height = count_lines(data) + (not data.endswith((b"\n", b"\r"))) if b'"' in data else rows
+        self._text.drop(len(data), height)
+        return Cells(columns, range(first, first + rows) if height == rows else _first_lines(columns, first))
 
     def _one_by_one(self, lines: bytes) -> Iterator[Cells | BadRow]:
         rows, numbers, line, end = [], [], self._text.line, 0

@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_provider_flows.files.text import count_lines
+from airflow_provider_flows.files.text import as_one_value, count_lines
 
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n)?")
 _LINE_END = re.compile(rb"\r\n?|\n|")
@@ -44,9 +43,7 @@ class Dialect:
         """Whether every quote that opens a cell also closes it. Arrow reads on past those that do not."""
         if b'"' not in data:
             return True
-        offsets = pa.array([0, len(data)], pa.int32()).buffers()[1]
-        whole = pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
-        return not self.padded and bool(pc.match_substring_regex(whole, self._strict)[0].as_py())
+        return not self.padded and bool(pc.match_substring_regex(as_one_value(data), self._strict)[0].as_py())
 
     def split(self, data: bytes, *, ended: bool) -> Iterator[Split]:
         """`data` is whole lines. Unless the file has `ended`, this stops before a row that goes on past them."""

@@ -12,6 +12,7 @@ from airflow_provider_flows.files.headers import SAMPLE_ROWS, Headers, Row, fill
 from airflow_provider_flows.files.options import FileOptions
 from airflow_provider_flows.files.places import Piece
 from airflow_provider_flows.files.unpacking import File
+from airflow_provider_flows.records.source import DecimalComma
 
 try:
     import python_calamine as calamine
@@ -36,8 +37,12 @@ def read_excel(file: File, options: FileOptions, headers: Headers) -> Iterator[P
         return
     unit = f"sheet {sheet.name!r} row"
     number, header = _header(file.name, unit, sheet, options.header_row)
-    layout = Layout(file.name, unit, header, headers, options, "unlikely")
-    yield from layout.batches(_cells(sheet, number, options.decimal or "."))
+    timed, fractional = _survey(sheet, number)
+    # Where no number cell has a fraction, a text cell such as 1.200 may have been typed with either decimal mark.
+    commas: list[DecimalComma] = ["unlikely" if index in fractional else "likely" for index in range(sheet.width)]
+    # calamine gives a midnight as a date, which would leave a column of timestamps mixed.
+    spellers = [_speller(options.decimal or ".", with_time=index in timed) for index in range(sheet.width)]
+    yield from Layout(file.name, unit, header, headers, options, commas).batches(_cells(sheet, number, spellers))
 
 
 def _chosen(name: str, book: Any, wanted: str | int) -> Any:
@@ -83,10 +88,19 @@ def _header(name: str, unit: str, sheet: Any, header_row: int | None) -> tuple[i
     return skipped + index + 1, rows[index]
 
 
-def _cells(sheet: Any, above: int, decimal: str) -> Iterator[Cells]:
-    # calamine gives a midnight as a date, which would leave a column of timestamps mixed.
-    timed = {index for row in _rows(sheet, above) for index, cell in enumerate(row) if type(cell) is datetime}
-    spellers = [_speller(decimal, with_time=index in timed) for index in range(sheet.width)]
+def _survey(sheet: Any, above: int) -> tuple[set[int], set[int]]:
+    """The columns that have a time of day, and those that have a fraction."""
+    timed, fractional = set(), set()
+    for row in _rows(sheet, above):
+        for index, cell in enumerate(row):
+            if type(cell) is datetime:
+                timed.add(index)
+            elif type(cell) is float and not cell.is_integer():
+                fractional.add(index)
+    return timed, fractional
+
+
+def _cells(sheet: Any, above: int, spellers: list[Callable[[Any], str]]) -> Iterator[Cells]:
     rows, first = _rows(sheet, above), above + 1
     while batch := list(islice(rows, BATCH_CELLS // sheet.width + 1)):
         texts = [[spell(cell) for spell, cell in zip(spellers, row, strict=True)] for row in batch]

@@ -38,11 +38,15 @@ def find_header(rows: Sequence[Row]) -> tuple[int, int | None]:
         width, above = widths[index], max(widths[:index])
         if width <= above:
             continue
+        below = [each for each in rows[index + 1 :] if filled(each)]
+        if 2 * sum(len(each) >= width for each in below) < len(below):  # one long row among short ones
+            continue
         labels, set_apart = _are_labels(rows[index]), not widths[index - 1]
-        heads_values = labels and _heads_values(rows[index], rows[index + 1 :])
+        heads_values = labels and _heads_values(rows[index], below)
         if above == 1 and (set_apart or heads_values or (labels and width > 2)):
             return index, None
-        if heads_values and (set_apart or 2 * above <= width):
+        data_above = any(is_value(cells[0]) for cells in map(filled, rows[:index]) if cells)
+        if heads_values and not data_above and (set_apart or 2 * above <= width):
             return index, None
         if heads_values or (labels and set_apart) or (width > 3 and 3 * above < width):
             rival = index

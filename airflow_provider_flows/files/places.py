@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 from airflow_provider_flows.records.source import BadRow, Records
 
 # The number of each row of a batch in its file. A range costs nothing to keep.
-Numbers = range | pa.Array
+Numbers: TypeAlias = range | pa.Array
 
 
 @dataclass(frozen=True)

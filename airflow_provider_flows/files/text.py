@@ -2,6 +2,8 @@
 
 import codecs
 
+import pyarrow as pa
+
 from airflow_provider_flows.errors import DataError
 from airflow_provider_flows.files.unpacking import File, refusing_damage
 
@@ -13,6 +15,12 @@ def count_lines(data: bytes) -> int:
     """How many line ends of any kind there are."""
     ends = data.count(b"\n")
     return ends + data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else ends
+
+
+def as_one_value(data: bytes) -> pa.Array:
+    """A binary array that shares the memory of `data`."""
+    offsets = pa.array([0, len(data)], pa.int32()).buffers()[1]
+    return pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
 
 
 class Text:
@@ -38,6 +46,8 @@ class Text:
         size = max(BLOCK_BYTES, len(self.data))
         with refusing_damage(self.name):
             block = self._stream.read(size)
+            if self._is_utf8 and not block[-1:].isascii():
+                block += self._stream.readline(1 << 16)  # so that few blocks end inside a character
         self.ended = not block
         self.data += self._as_utf8(block)
         if not self._started:
@@ -60,7 +70,7 @@ class Text:
         if not self._started and not self._is_utf8 and block.startswith(codecs.BOM_UTF8):
             raise self._wrong_encoding(1, "the file starts with the byte-order mark of UTF-8")
         state = self._decoder.getstate()
-        if self._is_utf8 and not state[0] and block.isascii():
+        if self._is_utf8 and not state[0] and _is_whole_utf8(block):
             return block
         try:
             text = self._decoder.decode(block, self.ended)
@@ -79,3 +89,12 @@ class Text:
             f"{self.name} line {line:,} is not in the encoding {self._encoding}: {sign}. Nothing was written. "
             "Give the file's own with encoding=, such as 'utf-8', 'cp1252', 'cp932' or 'utf-16'."
         )
+
+
+def _is_whole_utf8(block: bytes) -> bool:
+    """Several times as quick as decoding it."""
+    try:
+        as_one_value(block).cast(pa.string())
+    except pa.ArrowInvalid:
+        return False
+    return True

@@ -72,7 +72,10 @@ _NUMBER_READINGS = {"never": (POINT, GROUPED_POINT), "always": (COMMA,)}
 _IMPLIED = {INTEGER: (POINT, GROUPED_POINT, COMMA), POINT: (GROUPED_POINT,)}
 
 _HINTS = (
-    (r"\d{1,4}[/.-]\d\d?[/.-]\d{4}\b|\d{4}[/.]\d\d?[/.]\d|\d\d?/\d\d?/\d\d\b", "a ToTimestamp step with its format"),
+    (
+        r"\d{1,4}[/.-]\d\d?[/.-]\d{4}\b|\d{4}[/.]\d\d?[/.]\d|\d\d?/\d\d?/\d\d\b|\d\d?[ -][A-Za-z]{3,9}[ -]\d\d",
+        "a ToTimestamp step with its format",
+    ),
     (_DAY + r"[T ][\d:]+\.\d{7}", "types= with timestamp or timestamptz, which keep six decimal places"),
     (_DAY + r"($|[T ]\d)", "a ToTimestamp step, or types="),
 )

@@ -255,7 +255,7 @@ class Hash(Step):
 
 def kind_of(value: object) -> str | None:
     """How a `Filter` compares with this value."""
-    return next((kind for kind, type_ in _KINDS.items() if isinstance(value, type_) and value == value), None)  # type: ignore[arg-type]
+    return next((kind for kind, type_ in _KINDS.items() if isinstance(value, type_) and value == value), None)
 
 
 def _check_names(step: Step, *names: object) -> None:

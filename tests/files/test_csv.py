@@ -70,6 +70,9 @@ def test_an_encoding_is_one_option(load, encoding):
         ("a,b\n1,2,3\n4,5,6\n", {}, "line 2: it has 3 cells"),
         ("name,city\nann,x,y\nbo,x,y\n", {}, "line 2: it has 3 cells"),
         ("name\nLee, Ann\nChen, Bo\n", {}, "line 2: it has 2 cells"),
+        ("name\nann\nx,y,z\nbo\n", {}, "line 3: it has 3 cells"),
+        ("a,b,\n1,,\n\nx,y,z\n1,2,3\n", {}, "header_row=1 or header_row=4"),
+        ('{"a":1,"b":2}\n', {}, "or JSON, not CSV"),
         (",name,n\na,b,none\nc,d,5\n", {}, "header_row=1 or header_row=2"),
         (CLEAN + "Total,,19.5,", {}, "line 4: it looks like a row of totals"),
         (CLEAN, {"header_row": 9}, "nothing on that line"),
@@ -90,6 +93,17 @@ def test_headers_that_repeat_or_are_empty_get_their_own_columns(load):
 
 def test_a_header_with_an_empty_cell_is_still_the_header_of_rows_of_text(load):
     assert load(",name,city\na,b,c\n") == [{"column_1": "a", "name": "b", "city": "c"}]
+
+
+def test_the_extension_decides_the_delimiter_only_where_the_rows_do_not(load, db):
+    assert load("a,b\n1,2\n", "a.tsv") == [{"a": 1, "b": 2}]
+    db.execute("DROP TABLE raw.t")
+    assert load("name\nLee, Ann\n", "a.tsv") == [{"name": "Lee, Ann"}]
+
+
+def test_characters_may_span_blocks(load, small_blocks):
+    for encoding in ("utf-8", "cp932", "utf-16"):
+        assert load(("city\r" + "東京\r" * 40_000).encode(encoding), encoding=encoding) == [{"city": "東京"}] * 40_000
 
 
 def test_the_header_can_be_given_or_absent(load, db):
@@ -119,6 +133,10 @@ def test_what_is_ambiguous_stays_as_written_until_an_option_says(load, db, caplo
     for decimal, number in ((".", 1234), (",", Decimal("1.234"))):
         db.execute("DROP TABLE raw.t")
         assert load(content, decimal=decimal)[0]["n"] == number
+
+
+def test_a_decimal_comma_in_one_column_puts_a_point_in_another_in_doubt(load):
+    assert load("price\tcount\n12,5\t1.200\n") == [{"price": Decimal("12.5"), "count": "1.200"}]
 
 
 def test_the_log_names_the_cell_that_keeps_numbers_text(load, caplog):

@@ -95,6 +95,11 @@ def test_a_decimal_comma_applies_to_text_cells_and_leaves_number_cells_alone(db,
     assert db.column("TABLE raw.t") == [Decimal("1.234"), Decimal("1234.5")]
 
 
+def test_a_text_cell_that_may_have_thousands_points_stays_as_written(db, workbook):
+    extract(workbook(S=[["typed", "number"], ["1.200", 1.234], [3, 3]]))
+    assert db.rows("TABLE raw.t") == [("1.200", Decimal("1.234")), ("3", 3)]
+
+
 def test_a_sheet_is_chosen_by_name_or_index_and_never_guessed(db, workbook):
     path = workbook(Notes=[["Read me"], ["Figures are net"]], Orders=[["a", "b"], [1, 2], ["x", 3]])
     for options, message in [

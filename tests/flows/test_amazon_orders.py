@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from demo.flows.amazon import ORDERS
+from tests.server import Server
 
 LAYOUTS = [
     "jp_slash_dates/Retail.OrderHistory.3.csv",
@@ -42,6 +43,15 @@ def test_orders_arrive_in_tokyo_time_with_a_category(run, db, tmp_path):
         (datetime(2022, 5, 3, 6, 40, 3), 880, "000000006X", "Tides of a Paper Sea", "books"),
         (datetime(2022, 6, 30, 23, 59, 59), 498, "B0DEMO0005", "麦茶 ティーバッグ", "non-books"),
     ]
+
+
+def test_the_export_can_come_from_a_signed_address(airflow, db):
+    with Server() as server:
+        server.on("/orders.csv", ORDERS.read_bytes())
+        outcome = airflow.run("amazon_orders", {"path": f"{server.url}/orders.csv?sig=canary-123"})
+
+    assert outcome.summaries["extract"]["rows_written"] == 4
+    assert "canary" not in outcome.log
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
