@@ -69,7 +69,12 @@ class PowerBIHook(BaseHook):
             return True, "Signed in, but no workspace is visible. Add the service principal to one as a Member."
         return True, "Signed in to Power BI."
 
-    def connect(self, patient: bool) -> Api:
+    def token_for(self, scope: str) -> str:
+        """The service principal's token for another of Microsoft's services."""
+        with closing(self.connect(patient=False, scope=scope)) as api:
+            return api.token()
+
+    def connect(self, patient: bool, scope: str | None = None) -> Api:
         """A client of its own. Unless `patient`, it neither waits nor repeats a request."""
         from airflow.sdk.log import mask_secret
 
@@ -78,4 +83,4 @@ class PowerBIHook(BaseHook):
 
         connection = self.get_connection(self.conn_id)
         settings = Settings.read(self.conn_id, connection.login, connection.password, connection.extra_dejson)
-        return Api(settings, self.clock, mask_secret, patient)
+        return Api(replace(settings, scope=scope or settings.scope), self.clock, mask_secret, patient)

@@ -14,10 +14,17 @@ from airflow_provider_flows.warehouse.options import Check, Load, WriteOptions, 
 from airflow_provider_flows.warehouse.tables import TableName
 
 if TYPE_CHECKING:
+    from airflow.sdk import Asset
+
     from airflow_provider_flows.records.source import Source
     from airflow_provider_flows.warehouse.loads import Outcome
 
 _ON_EVENTS = ("rows_read", "rows_written", "rows_rejected", "schema_changes")
+
+
+def check_batch(batch: str | None, write_mode: str) -> None:
+    if batch is not None and write_mode != "append":
+        raise ConfigError("batch says which appended rows a rerun replaces, so it needs write_mode='append'.")
 
 
 class WritingOperator(FlowsOperator):
@@ -57,10 +64,12 @@ class WritingOperator(FlowsOperator):
         )
         if table is not None and is_final(table):
             TableName.parse(table)
-            if (asset := table_asset(table, self.postgres_conn_id)) not in self.outlets:
+            if (asset := self.asset_of(table)) and asset not in self.outlets:
                 self.outlets = [*self.outlets, asset]
-        if batch is not None and write_mode != "append":
-            raise ConfigError("batch says which appended rows a rerun replaces, so it needs write_mode='append'.")
+        check_batch(batch, write_mode)
+
+    def asset_of(self, table: str) -> Asset | None:
+        return table_asset(table, self.postgres_conn_id)
 
     def load(self, context: Mapping[str, Any]) -> Load:
         batch = None if self.batch is None else str(self.batch)
@@ -70,7 +79,7 @@ class WritingOperator(FlowsOperator):
         for line in outcome.lines():
             self.log.info("%s", line)
         summary = outcome.summary()
-        asset = table_asset(outcome.table, self.postgres_conn_id)
+        asset = self.asset_of(outcome.table)
         if "outlet_events" in context and asset in self.outlets:
             context["outlet_events"][asset].extra = {name: summary[name] for name in _ON_EVENTS}
         return summary

@@ -107,6 +107,9 @@ class Api:
         self.close()
         self.clock.sleep(seconds)
 
+    def token(self) -> str:
+        return self._signin.token()
+
     def close(self) -> None:
         self._wire.close()
 
