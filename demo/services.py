@@ -13,9 +13,13 @@ WAREHOUSE = "warehouse"
 class Services(ExitStack):
     """The warehouse and Power BI, which all flows share. A flow adds its own with `enter_context` and `connections`."""
 
+    def __init__(self, postgres: Postgres | None = None) -> None:
+        super().__init__()
+        self.postgres = postgres or Postgres({"fsync": "off", "max_connections": "200"})
+
     def __enter__(self) -> Self:
         with ExitStack() as started:
-            self.postgres = started.enter_context(Postgres({"fsync": "off"}))
+            started.enter_context(self.postgres)
             self.postgres.create_database(WAREHOUSE)
             self.powerbi = started.enter_context(PowerBIStandIn(workspaces=["Analytics"]))
             self.push(started.pop_all())
