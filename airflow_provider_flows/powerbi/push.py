@@ -96,6 +96,7 @@ class Push:
     def _deliver(self, delivery: Delivery, stalled_since: float | None = None) -> dict[str, Any]:
         options, plan, dataset = self._options, delivery.plan, delivery.target.dataset
         sent_before = plan.sent
+        dataset.api.close()  # a connection that died during a long snapshot would put the first batch in doubt
         try:
             with self._stages("push"), dataset.api.pausing(options.deferrable):
                 if options.write_mode == "append":

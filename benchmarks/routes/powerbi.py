@@ -26,7 +26,10 @@ SALES = """
            date '2020-01-01' + i % 2000 AS due, timestamptz '2020-01-01Z' + i * interval '61.5 s' AS sold_at
     FROM generate_series(1, {rows}) AS i
 """
-COLUMNS = "id bigint, customer text, note text, amount numeric(12, 2), weight float8, paid bool, due date, sold_at timestamptz"
+COLUMNS = (
+    "id bigint, customer text, note text, amount numeric(12, 2), weight float8, paid bool, due date, "
+    "sold_at timestamptz"
+)
 
 
 class Sink(PowerBIStandIn):

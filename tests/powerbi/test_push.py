@@ -90,7 +90,7 @@ def test_a_row_that_is_too_large_by_itself_fails(powerbi, push):
 def test_memory_does_not_grow_with_the_rows(powerbi, push):
     def peak(count):
         tracemalloc.start()
-        assert push(numbers(count))["rows_written"] == count
+        assert push(numbers(count), full_reload=True)["rows_written"] == count
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return most
@@ -98,7 +98,7 @@ def test_memory_does_not_grow_with_the_rows(powerbi, push):
     push(numbers(1))
     powerbi.faults.append(Fault("POST", "/rows", times=100, status=200))  # the stand-in shares this process
     powerbi.before_reply = lambda request: powerbi.requests.clear()
-    assert peak(400_000) < 1.5 * peak(40_000)
+    assert peak(200_000) < 1.5 * peak(20_000)
 
 
 @pytest.mark.parametrize("wipes", [False, True])

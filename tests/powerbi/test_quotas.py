@@ -36,7 +36,7 @@ def resume(powerbi, deferral, sql, run_id="first", seconds=3000, **options):
 
 def test_two_and_a_half_million_rows_take_the_fewest_requests_and_no_429(powerbi, push, caplog):
     def check_and_shrink(request):
-        if request.path.endswith("/rows"):
+        if request.path.endswith("/rows") and request.status == 200:
             stored = powerbi.datasets[0].tables["Sales"].rows
             arrived.append([row["id"] for row in stored[-10_000:]] == list(range(len(stored) - 9999, len(stored) + 1)))
             stored[-10_000:], request.body = [None] * 10_000, b""
@@ -62,13 +62,13 @@ def test_tasks_share_a_datasets_quota_and_its_five_pending_requests(powerbi, pus
 
     powerbi.before_reply = linger
     with ThreadPoolExecutor(7) as pool:
-        list(pool.map(lambda table: push(numbers(250), table=table), tables))
+        list(pool.map(lambda table: push(numbers(300), table=table), tables))
     assert (statuses(powerbi).count(200) > 120, statuses(powerbi).count(429)) == (True, 0)
-    assert [len(rows) for rows in powerbi.contents()["Shop"].values()] == [250] * 7
+    assert [len(rows) for rows in powerbi.contents()["Shop"].values()] == [300] * 7
 
 
 @pytest.mark.parametrize("retry_after", [True, False])
-def test_a_quota_that_others_used_up_is_waited_out(db, powerbi, push, retry_after):
+def test_a_quota_that_others_used_up_is_waited_out(powerbi, push, retry_after):
     powerbi.switches.retry_after = retry_after
     push(numbers(1))
     powerbi.datasets[0]._posts.append((powerbi.clock.now(), 1_000_000))
