@@ -13,7 +13,6 @@ from requests.structures import CaseInsensitiveDict
 from airflow_provider_flows import __version__
 from airflow_provider_flows.rest.auth import Credentials, carrying, fixed_credentials
 from airflow_provider_flows.rest.origins import is_within, origin_of, redirected
-from airflow_provider_flows.rest.origins import linked_url as linked_url
 from airflow_provider_flows.rest.pacing import Pacer
 from airflow_provider_flows.rest.quoting import header_values, rewrite_query, with_query
 from airflow_provider_flows.rest.retries import RequestRefused, seconds_to_wait, with_retries

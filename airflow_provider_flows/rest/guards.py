@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from airflow_provider_flows.errors import DataError
+from airflow_provider_flows.records.shapes import json_array
 from airflow_provider_flows.rest.hints import announced_total, as_count
 from airflow_provider_flows.rest.pages import Page
 
@@ -31,7 +32,7 @@ class RepeatGuard:
                 f"{page.asked} still points on after {MOST_EMPTY_PAGES:,} empty pages. Say where paging ends with "
                 "CursorPages(has_more=...)."
             )
-        earlier = self._contents.setdefault(hash(b",".join(page.sent)), self.pages) if page.sent else self.pages
+        earlier = self._contents.setdefault(hash(json_array(page.sent)), self.pages) if page.sent else self.pages
         if earlier != self.pages:
             raise DataError(
                 f"{page.asked} repeated page {earlier} as page {self.pages}. The API seems to ignore the paging "

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from airflow_provider_flows.errors import ConfigError, DataError, TransientError
 from airflow_provider_flows.reporting import shown
-from airflow_provider_flows.rest.client import linked_url
 from airflow_provider_flows.rest.exact_json import opened
 from airflow_provider_flows.rest.guards import RepeatGuard, Tally
 from airflow_provider_flows.rest.hints import flag_of_more, sign_of_more
+from airflow_provider_flows.rest.origins import linked_url
 from airflow_provider_flows.rest.pages import Page, PageReader
 from airflow_provider_flows.rest.paginators import CursorPages, NextUrlPages, Paginator
 from airflow_provider_flows.rest.request import Request

@@ -65,7 +65,7 @@ def _records(
     each = map(pages_of, chain(opening, chains))
     side_by_side = concurrency > 1 and len(opening) > 1
     progress = Progress("Read")
-    with closing(client.transport), closing(reader):
+    with closing(client), closing(reader):
         for one, page in interleaved(each, concurrency) if side_by_side else chain.from_iterable(each):
             if len(opening) == 1:
                 progress.total = page.total or progress.total
