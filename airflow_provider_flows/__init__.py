@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from airflow_provider_flows.operators.powerbi_dataset import CreateDatasetOperator as CreateDatasetOperator
     from airflow_provider_flows.operators.powerbi_push import PushRowsOperator as PushRowsOperator
     from airflow_provider_flows.operators.powerbi_refresh import RefreshDatasetOperator as RefreshDatasetOperator
+    from airflow_provider_flows.operators.publish import PublishDeltaOperator as PublishDeltaOperator
+    from airflow_provider_flows.operators.publish import PublishTableOperator as PublishTableOperator
     from airflow_provider_flows.operators.rest import Endpoint as Endpoint
     from airflow_provider_flows.operators.rest import ExtractRestOperator as ExtractRestOperator
     from airflow_provider_flows.operators.transform import TransformSqlOperator as TransformSqlOperator
@@ -43,6 +45,8 @@ if TYPE_CHECKING:
     from airflow_provider_flows.warehouse.incremental import Incremental as Incremental
 
 _MODULES = {
+    "PublishDeltaOperator": "operators.publish",
+    "PublishTableOperator": "operators.publish",
     "ExtractSqlOperator": "operators.databases",
     "table_dags": "scheduling.dags",
     "SqlCheck": "warehouse.checks",

@@ -18,6 +18,8 @@ ROOT = Path(__file__).parent.parent
 
 # Users' DAGs import these, so a name may be added but never taken away.
 PUBLIC_NAMES = {
+    "PublishDeltaOperator",
+    "PublishTableOperator",
     "ExtractSqlOperator",
     "SqlCheck",
     "RowCount",

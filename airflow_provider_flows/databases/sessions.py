@@ -21,7 +21,7 @@ class Session(ABC):
     def quoted(self, name: str) -> str:
         if not name or "\0" in name:
             raise ConfigError(f"{name!r} cannot be the name of a schema, a table or a column. Check source_table.")
-        opening, closing = self.quotes
+        opening, closing = self.quotes[0], self.quotes[-1]
         return opening + name.replace(closing, closing * 2) + closing
 
     def table(self, name: str) -> str:

@@ -35,7 +35,7 @@ _WITH_OFFSET = {"timestamp": "timestamptz", "time without time zone": "time with
 
 def as_typed_text(name: str, values: Sequence[Any]) -> tuple[str | None, pa.Array]:
     """The type is None where all values are null."""
-    kinds = set(map(type, values)) - {NoneType}
+    kinds: set[type[Any]] = set(map(type, values)) - {NoneType}
     if kinds <= {str}:
         return "text" if kinds else None, pa.array(values, pa.string())
     if kinds == {int}:

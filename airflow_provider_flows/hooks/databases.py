@@ -19,7 +19,7 @@ def connection_type(conn_id: str) -> str:
 def database_hook(conn_id: str) -> Any:
     connection = BaseHook.get_connection(conn_id)
     try:
-        hook = connection.get_hook()
+        hook = BaseHook.get_hook(conn_id)
     except (AirflowException, ImportError) as error:
         raise ConfigError(
             f"Connection {conn_id!r} has the type {connection.conn_type!r}, for which Airflow has no hook: {error}. "

@@ -1,0 +1,1 @@
+"""Other databases and Delta tables as destinations."""

@@ -1,0 +1,123 @@
+"""Writes a Delta table. Each publication is one commit of its log, so readers see all of it or none."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import pyarrow as pa
+from deltalake import DeltaTable, QueryBuilder, WriterProperties, write_deltalake
+from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+
+from airflow_provider_flows.errors import DataError, FlowsError, PermanentError, TransientError
+from airflow_provider_flows.publish.locations import Location
+from airflow_provider_flows.publish.snapshot import Snapshot
+from airflow_provider_flows.warehouse.planning import LOAD_ID
+
+# The writer holds a row group in memory, and a merge its rows until they spill.
+FILE_BYTES = 64 << 20
+ROW_GROUP_ROWS = 65_536
+MERGE_BYTES = 128 << 20
+
+
+def publish_delta(snapshot: Snapshot, location: Location, storage: Mapping[str, str]) -> None:
+    mode, failures = snapshot.options.write_mode, list[FlowsError]()
+    with _explained(location, storage, failures):
+        try:
+            table = DeltaTable(location.uri, storage_options=dict(storage))
+        except TableNotFoundError:
+            table = None
+        stored = pa.schema(table.schema().to_arrow()) if table else pa.schema([])
+        own_rows = {"replace": "true", "append": f"{LOAD_ID} = '{snapshot.load_id}'"}.get(mode)
+        if mode == "append" and LOAD_ID not in stored.names:
+            own_rows = None
+        if table and not snapshot.rows:
+            if not (own_rows and _has_rows(table, own_rows)):
+                return
+            snapshot.refuse_wiping(location.uri)
+        schema = _schema(snapshot, location, stored if mode != "replace" else pa.schema([]))
+        rows = pa.RecordBatchReader.from_batches(schema, _noting(snapshot.batches(schema), failures))
+        properties = WriterProperties(compression="SNAPPY", max_row_group_size=ROW_GROUP_ROWS)
+        if table and mode == "merge":
+            _merge(table, rows, snapshot, stored, properties)
+            return
+        write_deltalake(  # type: ignore[call-overload]
+            table or location.uri,
+            rows,
+            mode="overwrite" if own_rows else "append",
+            predicate=own_rows if mode == "append" else None,
+            schema_mode="overwrite" if mode == "replace" else "merge",
+            storage_options=dict(storage),
+            target_file_size=FILE_BYTES,
+            writer_properties=properties,
+        )
+
+
+def _schema(snapshot: Snapshot, location: Location, stored: pa.Schema) -> pa.Schema:
+    schema = snapshot.schema(dict(zip(stored.names, stored.types, strict=True)))
+    if not location.is_onelake:
+        return schema
+    # A Lakehouse's SQL endpoint leaves out, in silence, any column of times without a zone.
+    zoned = pa.timestamp("us", "UTC")
+    return pa.schema(
+        field.with_type(zoned) if field.type == pa.timestamp("us") and field.name not in stored.names else field
+        for field in schema
+    )
+
+
+def _merge(
+    table: DeltaTable, rows: pa.RecordBatchReader, snapshot: Snapshot, stored: pa.Schema, properties: WriterProperties
+) -> None:
+    key = snapshot.options.key
+    if missing := [name for name in key if name not in stored.names]:
+        raise DataError(f"The Delta table has no key column {missing[0]!r}. Publish it once with write_mode='replace'.")
+    same_key = " AND ".join(f"stored.{_quoted(name)} = incoming.{_quoted(name)}" for name in key)
+    values = {_quoted(name): f"incoming.{_quoted(name)}" for name in rows.schema.names}
+    merger = table.merge(
+        rows,
+        same_key,
+        source_alias="incoming",
+        target_alias="stored",
+        merge_schema=not set(rows.schema.names) <= set(stored.names),
+        writer_properties=properties,
+        max_spill_size=MERGE_BYTES,
+    )
+    merger.when_matched_update(values).when_not_matched_insert(values).execute()
+
+
+def _has_rows(table: DeltaTable, where: str) -> bool:
+    return bool(
+        QueryBuilder().register("t", table).execute(f"SELECT 1 FROM t WHERE {where} LIMIT 1").read_all().num_rows
+    )
+
+
+def _quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+def _noting(batches: Iterator[pa.RecordBatch], failures: list[FlowsError]) -> Iterator[pa.RecordBatch]:
+    """An error that passes through deltalake comes out as text, with its traceback."""
+    try:
+        yield from batches
+    except FlowsError as error:
+        failures.append(error)
+        raise
+
+
+@contextmanager
+def _explained(location: Location, storage: Mapping[str, str], failures: list[FlowsError]) -> Iterator[None]:
+    try:
+        yield
+    except FlowsError:
+        raise
+    except Exception as error:  # deltalake also raises plain Exception and ValueError
+        if failures:
+            raise failures[0] from None
+        said = " ".join(re.sub(r"\x1b\[[\d;]*m", "", str(error)).split()).rstrip(".")
+        for secret in storage.values():
+            said = said.replace(secret, "***")
+        if isinstance(error, CommitFailedError | OSError) or (location.is_onelake and isinstance(error, DeltaError)):
+            raise TransientError(
+                f"Cannot write {location.uri}: {said}. Check the address and the right to write there. "
+                "It is safe to run the task again."
+            ) from None
+        raise PermanentError(f"Delta refused the rows for {location.uri}: {said}. Mend them in sql=.") from None

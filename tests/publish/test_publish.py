@@ -1,0 +1,153 @@
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pytest
+from airflow.sdk.exceptions import AirflowFailException
+
+from airflow_provider_flows import NotNull, PublishDeltaOperator, PublishTableOperator, table_asset
+from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.publish.locations import Location
+from demo.powerbi import PowerBIStandIn
+
+OLD = "SELECT * FROM (VALUES (1, 'old'), (2, 'old')) AS _(id, v)"
+NEW = "SELECT *, true AS \"Is new\" FROM (VALUES (2, 'lost'), (2, 'new'), (3, 'new')) AS _(id, v)"
+NONE = f"{OLD} WHERE false"
+BIG = "12345678901234567890.123456789012"
+ONELAKE = "abfss://Analytics@onelake.dfs.fabric.microsoft.com/Sales.Lakehouse/Tables/t"
+
+
+def pairs(target):
+    return sorted((row["id"], row["v"]) for row in target.rows())
+
+
+@pytest.mark.parametrize("write_mode", ["replace", "append", "merge"])
+def test_values_read_back_equal(target, db, write_mode):
+    db.execute(f"""CREATE TABLE t AS SELECT 9223372036854775807 AS id, {BIG} AS big, 0.10::numeric(5,2) AS price,
+      4E+2 AS whole, 0.1::float8 + 0.2 AS ratio, E'a"\\n,😀' AS "Note", '' AS empty, NULL::int AS none, true AS ok,
+      date '2026-05-04' AS day, timestamp '2026-05-04 01:02:03.000004' AS local, '\\x00ff'::bytea AS data,
+      timestamptz '2026-05-04 09:00+09' AS at""")
+    for _ in range(2):
+        summary = target.publish(source_table="public.t", write_mode=write_mode, key="id")
+        assert (summary["rows_read"], summary["rows_written"], summary["rows_rejected"]) == (1, 1, 0)
+        [row] = target.rows()
+        assert bool(row.pop("_load_id", None)) == (write_mode == "append")
+        assert [row] == db.dicts("TABLE t")
+    assert (row["big"], row["day"], row["at"]) == (Decimal(BIG), date(2026, 5, 4), datetime(2026, 5, 4, tzinfo=UTC))
+
+
+@pytest.mark.parametrize(
+    ("write_mode", "expected"),
+    [("replace", [(2, "new"), (3, "new")]), ("merge", [(1, "old"), (2, "new"), (3, "new")])],
+)
+def test_keys_and_new_columns(target, write_mode, expected):
+    target.publish(OLD, write_mode=write_mode, key="id")
+    summary = target.publish(NEW, write_mode=write_mode, key="id")
+    assert (summary["rows_read"], summary["rows_written"]) == (3, 2)
+    assert pairs(target) == expected
+    assert {row["id"] for row in target.rows() if row["Is new"]} == {2, 3}
+
+
+def test_an_append_that_runs_again_replaces_its_own_rows(target):
+    target.publish("SELECT 0 AS id, 'first' AS v")
+    target.publish(OLD, write_mode="append", run_id="a")
+    target.publish(OLD, write_mode="append", run_id="b")
+    target.publish("SELECT 9 AS id, 'again' AS v, 1 AS more", write_mode="append", run_id="b")
+    assert pairs(target) == [(0, "first"), (1, "old"), (2, "old"), (9, "again")]
+
+
+@pytest.mark.parametrize("write_mode", ["replace", "append"])
+def test_an_empty_source_wipes_nothing_unless_allowed(target, write_mode):
+    target.publish(NONE, write_mode=write_mode)
+    assert target.rows() == []
+    target.publish(OLD, write_mode=write_mode)
+    with pytest.raises(AirflowFailException, match="allow_empty"):
+        target.publish(NONE, write_mode=write_mode)
+    assert len(target.rows()) == 2
+    target.publish(NONE, write_mode=write_mode, allow_empty=True)
+    assert target.rows() == []
+
+
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [
+        ("2, 0.125", "cannot hold"),
+        ("2, 1e40", "cannot hold"),
+        ("2, 'NaN'::numeric", "cannot hold"),
+        ("NULL::int, 1", "key"),
+    ],
+)
+def test_a_value_that_would_change_is_refused(columnar, values, said):
+    columnar.publish("SELECT 1 AS id, 0.25::numeric(5,2) AS v")
+    with pytest.raises(AirflowFailException, match=said):
+        columnar.publish(f"SELECT * FROM (VALUES ({values})) AS _(id, v)", write_mode="merge", key="id")
+    assert pairs(columnar) == [(1, Decimal("0.25"))]
+
+
+def test_numbers_get_the_scale_that_they_need_and_arrays_become_json(columnar):
+    with pytest.raises(AirflowFailException, match="38 in all"):
+        columnar.publish("SELECT 1e30 + 1e-10 AS id")
+    columnar.publish("SELECT 1 / 3.0 AS id, ARRAY['a'] AS v")
+    assert pairs(columnar) == [(Decimal("0.33333333333333333333"), '["a"]')]
+
+
+def test_overlapping_runs_take_turns(delta):
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda run: delta.publish(OLD, write_mode="append", run_id=run), "aabb"))
+    assert len(delta.rows()) == 4
+
+
+def test_a_failed_insert_leaves_the_snowflake_table_as_it_was(snowflake):
+    snowflake.run("CREATE SCHEMA sales")
+    snowflake.run("CREATE TABLE sales.t (id INT, v VARCHAR NOT NULL)")
+    snowflake.publish(OLD)
+    with pytest.raises(Exception, match="NOT NULL"):
+        snowflake.publish("SELECT 1 AS id, NULL AS v")
+    assert pairs(snowflake) == [(1, "old"), (2, "old")]
+
+
+def test_snowflake_refuses_options_that_it_would_ignore(snowflake):
+    with pytest.raises(AirflowFailException, match="Snowflake takes only"):
+        snowflake.publish(OLD, checks=[NotNull("id")])
+
+
+def test_postgres_keeps_its_views_and_runs_checks(postgres_target):
+    postgres_target.publish(OLD)
+    postgres_target.db.execute("CREATE VIEW v AS SELECT id FROM sales.t")
+    with pytest.raises(AirflowFailException, match="NotNull"):
+        postgres_target.publish("SELECT NULL::int AS id", checks=[NotNull("id")])
+    postgres_target.publish(NEW, key="id")
+    assert postgres_target.db.column("TABLE v ORDER BY 1") == [2, 3]
+
+
+def test_the_assets_name_both_databases():
+    task = PublishTableOperator(task_id="t", conn_id="target", source_table="mart.a", table="sales.a")
+    assert (task.inlets, task.outlets) == ([table_asset("mart.a")], [table_asset("sales.a", "target")])
+
+
+@pytest.mark.parametrize(
+    "uri", [ONELAKE, "https://onelake.dfs.fabric.microsoft.com/Analytics/Sales.Lakehouse/Tables/t/"]
+)
+def test_onelake_gets_a_storage_token_of_the_service_principal(set_connection, uri):
+    task, location = PublishDeltaOperator(task_id="t", uri=uri, source_table="mart.a"), Location.parse(uri)
+    assert location.uri == ONELAKE
+    with PowerBIStandIn() as powerbi:
+        set_connection("flows_powerbi_default", **powerbi.airflow_connection())
+        powerbi.entra.scope = "https://storage.azure.com/.default"
+        assert task.storage_options(location) == {"bearer_token": next(iter(powerbi.entra.tokens))}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"uri": "s3://bucket/t"},
+        {"uri": ONELAKE.replace(".com/", ".com.invalid/")},
+        {"write_mode": "merge"},
+        {"write_mode": "history", "key": "id"},
+        {"batch": "b"},
+        {"source_table": "no_schema"},
+    ],
+)
+def test_bad_options_are_refused_at_once(options):
+    with pytest.raises(ConfigError):
+        PublishDeltaOperator(task_id="t", **{"uri": "/data/t", "source_table": "mart.a", **options})
