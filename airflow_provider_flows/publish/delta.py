@@ -1,8 +1,10 @@
 """Writes a Delta table. Each publication is one commit of its log, so readers see all of it or none."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import chain
 
 import pyarrow as pa
 from deltalake import DeltaTable, QueryBuilder, WriterProperties, write_deltalake
@@ -13,15 +15,16 @@ from airflow_provider_flows.publish.locations import Location
 from airflow_provider_flows.publish.snapshot import Snapshot
 from airflow_provider_flows.warehouse.planning import LOAD_ID
 
-# The writer holds a row group in memory, and a merge its rows until they spill.
+# The writer holds a row group in memory.
 FILE_BYTES = 64 << 20
 ROW_GROUP_ROWS = 65_536
-MERGE_BYTES = 128 << 20
+# deltalake's merge holds the incoming rows in memory. Past this many, the table is written anew as a stream.
+MERGE_CELLS = 500_000
 
 
 def publish_delta(snapshot: Snapshot, location: Location, storage: Mapping[str, str]) -> None:
     mode, failures = snapshot.options.write_mode, list[FlowsError]()
-    with _explained(location, storage, failures):
+    with _explained(location, storage, failures), ExitStack() as scratch:
         try:
             table = DeltaTable(location.uri, storage_options=dict(storage))
         except TableNotFoundError:
@@ -38,8 +41,13 @@ def publish_delta(snapshot: Snapshot, location: Location, storage: Mapping[str, 
         rows = pa.RecordBatchReader.from_batches(schema, _noting(snapshot.batches(schema), failures))
         properties = WriterProperties(compression="SNAPPY", max_row_group_size=ROW_GROUP_ROWS)
         if table and mode == "merge":
-            _merge(table, rows, snapshot, stored, properties)
-            return
+            same_key = _same_key(snapshot.options.key, stored)
+            if snapshot.rows * len(schema) <= MERGE_CELLS or not set(stored.names) <= set(schema.names):
+                _merge(table, rows, same_key, stored, properties)
+                return
+            folder = scratch.enter_context(tempfile.TemporaryDirectory(prefix="flows-"))
+            kept = _rows_that_stay(table, snapshot, schema, same_key, folder)
+            rows, own_rows = pa.RecordBatchReader.from_batches(schema, chain(kept, rows)), "true"
         write_deltalake(  # type: ignore[call-overload]
             table or location.uri,
             rows,
@@ -64,13 +72,32 @@ def _schema(snapshot: Snapshot, location: Location, stored: pa.Schema) -> pa.Sch
     )
 
 
-def _merge(
-    table: DeltaTable, rows: pa.RecordBatchReader, snapshot: Snapshot, stored: pa.Schema, properties: WriterProperties
-) -> None:
-    key = snapshot.options.key
+def _same_key(key: Sequence[str], stored: pa.Schema) -> str:
     if missing := [name for name in key if name not in stored.names]:
         raise DataError(f"The Delta table has no key column {missing[0]!r}. Publish it once with write_mode='replace'.")
-    same_key = " AND ".join(f"stored.{_quoted(name)} = incoming.{_quoted(name)}" for name in key)
+    return " AND ".join(f"stored.{_quoted(name)} = incoming.{_quoted(name)}" for name in key)
+
+
+def _rows_that_stay(
+    table: DeltaTable, snapshot: Snapshot, schema: pa.Schema, same_key: str, folder: str
+) -> Iterator[pa.RecordBatch]:
+    """The stored rows whose keys are not among the incoming ones. Only those keys are held in memory."""
+    keys = pa.schema(schema.field(name) for name in snapshot.options.key)
+    write_deltalake(f"{folder}/keys", pa.RecordBatchReader.from_batches(keys, snapshot.batches(keys)))
+    query = QueryBuilder().register("stored", table).register("incoming", DeltaTable(f"{folder}/keys"))
+    found = query.execute(f"SELECT stored.* FROM incoming RIGHT ANTI JOIN stored ON {same_key}")
+    # Through a file, since deltalake cannot run a query from inside a write.
+    with pa.ipc.new_stream(f"{folder}/kept", schema) as writer:
+        for batch in map(pa.record_batch, found):
+            names = batch.schema.names
+            columns = [batch[name] if name in names else pa.nulls(len(batch)) for name in schema.names]
+            writer.write_batch(pa.record_batch(columns, names=schema.names).cast(schema))
+    return iter(pa.ipc.open_stream(pa.OSFile(f"{folder}/kept")))
+
+
+def _merge(
+    table: DeltaTable, rows: pa.RecordBatchReader, same_key: str, stored: pa.Schema, properties: WriterProperties
+) -> None:
     values = {_quoted(name): f"incoming.{_quoted(name)}" for name in rows.schema.names}
     merger = table.merge(
         rows,
@@ -79,7 +106,6 @@ def _merge(
         target_alias="stored",
         merge_schema=not set(rows.schema.names) <= set(stored.names),
         writer_properties=properties,
-        max_spill_size=MERGE_BYTES,
     )
     merger.when_matched_update(values).when_not_matched_insert(values).execute()
 

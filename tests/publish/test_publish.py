@@ -91,6 +91,16 @@ def test_numbers_get_the_scale_that_they_need_and_arrays_become_json(columnar):
     assert pairs(columnar) == [(Decimal("0.33333333333333333333"), '["a"]')]
 
 
+def test_a_large_merge_keeps_the_other_rows(delta):
+    rows = "SELECT n AS id, {} FROM generate_series({}) AS n"
+    delta.publish(rows.format("""'old' AS "V v\"""", "1, 9"))
+    delta.publish(
+        rows.format("""'new' AS "V v", 0.5 AS a, 1 AS b, 2 AS c""", "3, 110000"), write_mode="merge", key="id"
+    )
+    found = sorted((row["id"], row["V v"], row["b"]) for row in delta.rows())
+    assert found == [(1, "old", None), (2, "old", None), *((number, "new", 1) for number in range(3, 110001))]
+
+
 def test_overlapping_runs_take_turns(delta):
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda run: delta.publish(OLD, write_mode="append", run_id=run), "aabb"))
