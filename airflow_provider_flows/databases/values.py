@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import cache, reduce
+from functools import reduce
 from types import NoneType
 from typing import Any
 from uuid import UUID
@@ -62,6 +62,5 @@ def type_of_class(kind: object) -> str | None:
     return rule[0] if rule and rule[0] not in _WITH_OFFSET else None
 
 
-@cache
 def _rule(kind: type) -> tuple[str, Callable[[Any], str]] | None:
     return next(((type_, spell) for base, type_, spell in _KINDS if issubclass(kind, base)), None)

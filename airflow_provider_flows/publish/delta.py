@@ -92,7 +92,7 @@ def _rows_that_stay(
             names = batch.schema.names
             columns = [batch[name] if name in names else pa.nulls(len(batch)) for name in schema.names]
             writer.write_batch(pa.record_batch(columns, names=schema.names).cast(schema))
-    return iter(pa.ipc.open_stream(pa.OSFile(f"{folder}/kept")))
+    return (batch for batch in pa.ipc.open_stream(pa.OSFile(f"{folder}/kept")))
 
 
 def _merge(
