@@ -1,14 +1,16 @@
 """What a task's log shows: folded groups, progress on long work, and time by stage."""
 
 import logging
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 
 log = logging.getLogger(__name__)
 
 PROGRESS_SECONDS = 5.0
+SILENT_SECONDS = 10.0
 
 
 @contextmanager
@@ -21,17 +23,55 @@ def folded(title: str) -> Iterator[None]:
         log.info("::endgroup::")
 
 
+class _Listener(logging.Handler):
+    """Notes when the provider last logged, and its warnings."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.heard = time.monotonic()
+        self.warnings = 0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.heard = time.monotonic()
+        self.warnings += record.levelno >= logging.WARNING
+
+
+@contextmanager
+def _listening(silent_seconds: float) -> Iterator[_Listener]:
+    """One long statement reports no rows, so a thread shows that the task is alive."""
+    provider, listener, over = logging.getLogger(__package__), _Listener(), threading.Event()
+    began = listener.heard
+
+    def break_silences() -> None:
+        while not over.wait(silent_seconds / 4):
+            if (now := time.monotonic()) - listener.heard >= silent_seconds:
+                log.info("Still at work, %s so far.", timedelta(seconds=round(now - began)))
+
+    thread = threading.Thread(target=break_silences, daemon=True)
+    provider.addHandler(listener)
+    thread.start()
+    try:
+        yield listener
+    finally:
+        over.set()
+        thread.join()
+        provider.removeHandler(listener)
+
+
 class Stages:
     """Times the stages of a task, and folds the log of each."""
 
-    def __init__(self) -> None:
+    def __init__(self, silent_seconds: float = SILENT_SECONDS) -> None:
         self.seconds: dict[str, float] = {}
+        self._silent_seconds = silent_seconds
 
     @contextmanager
     def __call__(self, name: str) -> Iterator[None]:
-        began = time.perf_counter()
-        with folded(name.capitalize()):
+        began, title = time.perf_counter(), name.capitalize()
+        with folded(title), _listening(self._silent_seconds) as listener:
             yield
+        if listener.warnings:
+            log.warning("Open the group %s above to see %s.", title, counted(listener.warnings, "warning"))
         self.seconds[name] = round(self.seconds.get(name, 0) + time.perf_counter() - began, 3)
 
 
@@ -57,11 +97,19 @@ class Progress:
     def _line(self, rate: float) -> str:
         line = f"{self._verb} {self.rows:,}" + (f" of {self.total:,}" if self.total else "") + " rows"
         if self.pages:
-            line += f" in {self.pages:,} pages"
+            line += f" in {counted(self.pages, 'page')}"
         line += f", {rate:,.0f} rows/s"
         if self.total and rate and self.total > self.rows:
             line += f", about {timedelta(seconds=round((self.total - self.rows) / rate))} left"
         return line
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def time_by_stage(seconds: Mapping[str, float]) -> str:
+    return "Time: " + ", ".join(f"{stage} {spent:.2f} s" for stage, spent in seconds.items())
 
 
 def shown(value: object, limit: int = 80) -> str:

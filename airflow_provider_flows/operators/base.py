@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -9,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import BaseOperator
 from airflow.sdk.exceptions import AirflowFailException
 
-from airflow_provider_flows.errors import FlowsError, PermanentError
+from airflow_provider_flows.errors import FlowsError, PermanentError, TransientError
 from airflow_provider_flows.operators.assets import DEFAULT_WAREHOUSE, table_asset
+from airflow_provider_flows.reporting import folded
 from airflow_provider_flows.warehouse.runs import Run
 
 if TYPE_CHECKING:
@@ -22,6 +24,10 @@ def is_final(value: object) -> bool:
     return isinstance(value, str) and "{{" not in value and "{%" not in value
 
 
+class _Killed(BaseException):
+    """Like KeyboardInterrupt, it passes every handler that would retry or carry on."""
+
+
 class FlowsOperator(BaseOperator):
     """Subclasses implement `perform`. Their modules import nothing heavy, since every DAG parse pays for that."""
 
@@ -29,6 +35,8 @@ class FlowsOperator(BaseOperator):
         super().__init__(**kwargs)
         self.postgres_conn_id = postgres_conn_id
         self._warehouses: dict[str, Warehouse] = {}
+        self._summary: dict[str, Any] = {}
+        self._working_thread: int | None = None
 
     def perform(self, context: Mapping[str, Any]) -> dict[str, Any]:
         """Do the task's work and return its summary."""
@@ -36,7 +44,18 @@ class FlowsOperator(BaseOperator):
 
     def execute(self, context: Any) -> dict[str, Any]:
         with self.failing_clearly():
-            return self.perform(context)
+            self._summary = self.perform(context)
+        return self._summary
+
+    def get_openlineage_facets_on_start(self) -> Any:
+        from airflow_provider_flows.operators.lineage import lineage_of
+
+        return lineage_of(self, {})
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        from airflow_provider_flows.operators.lineage import lineage_of
+
+        return lineage_of(self, self._summary)
 
     def warehouse(self, conn_id: str | None = None) -> Warehouse:
         """The warehouse, or another PostgreSQL connection. Killing the task cancels its queries."""
@@ -55,18 +74,33 @@ class FlowsOperator(BaseOperator):
     def on_kill(self) -> None:
         for warehouse in list(self._warehouses.values()):
             warehouse.cancel()
+        # Airflow calls this from its handler for SIGTERM and then lets the task go on, which could still commit.
+        if self._working_thread == threading.get_ident():
+            self._working_thread = None
+            raise _Killed
 
     @contextmanager
     def failing_clearly(self) -> Iterator[None]:
-        """Log the provider's errors on one line, and spend no retry on those that no retry can mend."""
+        """End the log with what happened and what to do, and spend no retry on what no retry can mend."""
+        self._working_thread = threading.get_ident()
         try:
-            yield
+            try:
+                yield
+            except _Killed:
+                raise TransientError("The task was stopped, and its queries cancelled. It can run again.") from None
         except FlowsError as error:
+            with folded("Traceback"):
+                self.log.info("Where it was raised:", exc_info=error)
             self.log.error("%s", error)
+            # Airflow prints each cause that has a traceback after the error itself, which would bury the message.
+            for cause in (error, error.__cause__, error.__context__):
+                if cause:
+                    cause.__traceback__ = None
             if isinstance(error, PermanentError):
                 raise AirflowFailException(str(error)) from error
             raise
         finally:
+            self._working_thread = None
             self._warehouses.clear()
 
     def run_of(self, context: Mapping[str, Any]) -> Run:

@@ -21,7 +21,7 @@ from airflow_provider_flows.powerbi.planning import Planner
 from airflow_provider_flows.powerbi.snapshot import Snapshot
 from airflow_provider_flows.powerbi.target import Target, check_room
 from airflow_provider_flows.powerbi.workspaces import Dataset, Workspace
-from airflow_provider_flows.reporting import Stages
+from airflow_provider_flows.reporting import Stages, counted, time_by_stage
 from airflow_provider_flows.warehouse.connection import Connection, Warehouse, transaction
 from airflow_provider_flows.warehouse.state import ensure_state
 
@@ -106,7 +106,9 @@ class Push:
         except Paused as paused:
             self._pause(delivery, paused, stalled_since if plan.sent == sent_before else None)
             raise
-        log.info("Pushed %s rows to table %r of dataset %r.", f"{plan.sent:,}", options.table, dataset.name)
+        counts = f"read {counted(plan.rows, 'row')}, pushed {plan.sent:,}"
+        log.info("Table %r of dataset %r: %s", options.table, dataset.name, counts)
+        log.info("%s", time_by_stage(self._stages.seconds))
         return {
             "table": options.table,
             "rows_read": plan.rows,

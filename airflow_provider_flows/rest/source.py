@@ -7,7 +7,7 @@ from contextlib import closing
 from itertools import chain, islice
 
 from airflow_provider_flows.records.source import Records, Source
-from airflow_provider_flows.reporting import Progress
+from airflow_provider_flows.reporting import Progress, counted
 from airflow_provider_flows.rest.ahead import interleaved
 from airflow_provider_flows.rest.chains import Chain, chains_of
 from airflow_provider_flows.rest.client import RestClient
@@ -72,4 +72,4 @@ def _records(
             progress.advance(len(page.records), pages=1)
             if page.records:
                 yield Records(page.records, one.parent.beside(len(page.records)) if one.parent else None)
-    log.info("%s", f"Read {progress.rows:,} rows in {progress.pages:,} pages.")
+    log.info("Read %s in %s.", counted(progress.rows, "row"), counted(progress.pages, "page"))

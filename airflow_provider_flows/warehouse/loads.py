@@ -8,6 +8,7 @@ from typing import Any
 
 from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.records.source import BadRow
+from airflow_provider_flows.reporting import counted, time_by_stage
 from airflow_provider_flows.warehouse.connection import Connection
 from airflow_provider_flows.warehouse.options import Load
 
@@ -34,7 +35,7 @@ class Outcome:
 
     def lines(self) -> Iterator[str]:
         """The summary as a task's log shows it."""
-        counts = f"read {self.rows_read:,} rows, wrote {self.rows_written:,}, rejected {len(self.rejected):,}"
+        counts = f"read {counted(self.rows_read, 'row')}, wrote {self.rows_written:,}, rejected {len(self.rejected):,}"
         yield f"{self.table}: {counts}"
         yield from (f"{table}: read {rows:,} rows" for table, rows in self.children.items())
         if self.rejected:
@@ -42,7 +43,7 @@ class Outcome:
         if self.nul_characters:
             yield f"{self.nul_characters:,} NUL characters, which PostgreSQL cannot store, became U+FFFD"
         yield f"Schema changes: {'; '.join(self.schema_changes) or 'none'}"
-        yield "Time: " + ", ".join(f"{stage} {seconds:.2f} s" for stage, seconds in self.seconds.items())
+        yield time_by_stage(self.seconds)
 
 
 @dataclass(frozen=True)
