@@ -7,7 +7,7 @@ BIN = $(abspath $(VENV))/bin
 UV = "$(BIN)/uv" --quiet --system-certs
 INSTALL = $(UV) pip install --compile-bytecode
 
-.PHONY: help demo test lint format bench wheel-check postgres
+.PHONY: help demo ui test test-e2e lint format bench wheel-check postgres
 .PRECIOUS: $(VENV)/.extra-%
 
 help:  ## List the targets
@@ -16,8 +16,14 @@ help:  ## List the targets
 demo: $(VENV)/.extra-demo postgres  ## Run the example DAGs against stand-in services (ARGS=vehicles for one)
 	@"$(BIN)/python" -m demo $(ARGS)
 
+ui: $(VENV)/.extra-demo postgres  ## Run Airflow and its UI with the example DAGs, until Ctrl-C (ARGS="--port 8081")
+	@exec "$(BIN)/python" -m demo.ui $(ARGS)
+
 test: $(VENV)/.extra-test postgres  ## Run the tests (ARGS go to pytest)
 	"$(BIN)/python" -m pytest -n auto --maxprocesses 4 $(ARGS)
+
+test-e2e: $(VENV)/.extra-e2e postgres  ## Test under a real scheduler with two Celery workers, and in a browser
+	"$(BIN)/python" -m pytest tests/e2e $(ARGS)
 
 lint: $(VENV)/.extra-lint  ## Check style and types
 	"$(BIN)/ruff" check .
