@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
     from airflow_provider_flows.records.source import Source
+    from airflow_provider_flows.rest.client import RestClient
 
 
 class Endpoint(plain.Endpoint, ResolveMixin):
@@ -74,21 +75,29 @@ class ExtractRestOperator(IncrementalOperator):
 
     def source(self, context: Mapping[str, Any]) -> Source:
         from airflow_provider_flows.hooks.rest import RestApiHook
-        from airflow_provider_flows.records.flatten import whole
+
+        return self.shaped(self.pages(RestApiHook(self.conn_id).client, context))
+
+    def pages(self, client: RestClient, context: Mapping[str, Any]) -> Source:
         from airflow_provider_flows.rest.chains import asked_columns
         from airflow_provider_flows.rest.source import identity, rest_source
         from airflow_provider_flows.warehouse.parents import Parents, stored_name
 
-        client, endpoint = RestApiHook(self.conn_id).client, _as_endpoint(self.endpoint)
+        endpoint = _as_endpoint(self.endpoint)
         self._check(endpoint)
         parents = Parents(self.warehouse(), endpoint.for_each) if endpoint.for_each else None
         parent_columns = [stored_name(column) for column in asked_columns(endpoint, parents)]
         cursors = self.cursors(context, identity(client, endpoint), parent_columns)
         if self.incremental and not (self.incremental.param or "start" in endpoint.placeholders()):
             self.log.warning("Neither `param` nor {start} tells the API where to begin, so every run reads all rows.")
-        source = rest_source(
+        return rest_source(
             client, endpoint, raw=self.raw, concurrency=self.concurrency, parents=parents, cursors=cursors
         )
+
+    def shaped(self, source: Source) -> Source:
+        """The pages as `raw` asks."""
+        from airflow_provider_flows.records.flatten import whole
+
         if not self.raw:
             return source
         named = {*self.options.columns_read, *([self.incremental.cursor] if self.incremental else [])}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.operators.base import is_final
@@ -12,6 +12,11 @@ from airflow_provider_flows.operators.writing import WritingOperator
 from airflow_provider_flows.records.names import MAX_NAME_BYTES
 from airflow_provider_flows.warehouse.options import WriteOptions
 from airflow_provider_flows.warehouse.tables import TableName
+
+if TYPE_CHECKING:
+    from psycopg.sql import Composable
+
+    from airflow_provider_flows.warehouse.connection import Connection
 
 
 class TransformSqlOperator(GuardedSql, WritingOperator):
@@ -53,19 +58,22 @@ class TransformSqlOperator(GuardedSql, WritingOperator):
             )
 
     def perform(self, context: Mapping[str, Any]) -> dict[str, Any]:
-        from airflow_provider_flows.warehouse.inputs import select_with
         from airflow_provider_flows.warehouse.queries import Query
         from airflow_provider_flows.warehouse.scripts import run_script
         from airflow_provider_flows.warehouse.writer import write_query
 
-        query, inputs = Query(self.sql_text(), self.parameters), _parsed(self.inputs or {})
         if self.table is None:
-            changed = run_script(self.warehouse(), query, inputs)
+            changed = run_script(self.warehouse(), Query(self.sql_text(), self.parameters), _parsed(self.inputs or {}))
             self.log.info("The script committed. Its statements wrote or deleted %s rows.", f"{changed:,}")
             return {"table": None, "rows_read": 0, "rows_written": changed, "rows_rejected": 0}
-        load = self.load(context)
-        outcome = write_query(self.warehouse(), load, lambda connection: select_with(inputs, query.bound(connection)))
-        return self.report(outcome, context)
+        return self.report(write_query(self.warehouse(), self.load(context), self.select), context)
+
+    def select(self, connection: Connection) -> Composable:
+        """The SELECT, with its parameters and inputs."""
+        from airflow_provider_flows.warehouse.inputs import select_with
+        from airflow_provider_flows.warehouse.queries import Query
+
+        return select_with(_parsed(self.inputs or {}), Query(self.sql_text(), self.parameters).bound(connection))
 
 
 def _parsed(inputs: Mapping[str, object]) -> dict[str, TableName]:

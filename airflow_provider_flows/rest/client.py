@@ -57,6 +57,7 @@ class RestClient:
                 self.secrets.add(str(value), sure=False)
         self._pacer = Pacer(None)
         self.tokens: SharedTokens | None = None
+        self.on_reply: Callable[[Response], None] = lambda response: None
         if state:
             self._share(state)
 
@@ -97,6 +98,7 @@ class RestClient:
         for _ in range(extras.max_redirects + 1):
             response = self._exchange(request)
             if not (response.is_redirect and extras.allow_redirects):
+                self.on_reply(response)
                 return response
             request = redirected(request, response)
         raise RequestRefused(

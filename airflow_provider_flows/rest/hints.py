@@ -74,6 +74,12 @@ def announced_total(page: Page) -> tuple[int, str] | None:
     return None
 
 
+def role_of(name: str) -> str | None:
+    """The part that a member or header of this name usually plays in paging."""
+    roles = {"next": _NEXT, "cursor": _CURSOR, "more": _MORE, "pages": _PAGE_COUNT, "page": _PAGE_NUMBER}
+    return next((role for role, names in {**roles, "total": _TOTAL}.items() if names.fullmatch(_word(name))), None)
+
+
 def _hints(page: Page) -> Iterator[tuple[str, str, Any]]:
     """Each header and envelope member that could be about paging: its name, that name as compared, and its value."""
     for name, value in page.response.headers.items():

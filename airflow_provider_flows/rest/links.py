@@ -25,7 +25,7 @@ class StandardLinks(Paginator):
     def pages(self, reader: PageReader, first: Request) -> Iterator[Page]:
         way_out = "Set `paginate` to the API's kind of paging, or to SinglePage() if one reply is all you want."
         chain = _Chain(reader, first, None, way_out)
-        return chain.pages(lambda page: chain.to_url(page, _standard_link(page)), sign_of_more)
+        return chain.pages(lambda page: chain.to_url(page, standard_link(page)), sign_of_more)
 
 
 def by_next_url(paging: NextUrlPages, reader: PageReader, first: Request) -> Iterator[Page]:
@@ -104,7 +104,7 @@ class _Chain:
             raise TransientError(short) if self.guard.pages > 1 else ConfigError(f"{short} {self._way_out}")
 
 
-def _standard_link(page: Page) -> str | None:
+def standard_link(page: Page) -> str | None:
     for target, parameters in _LINK.findall(page.response.headers.get("Link", "")):
         relation = _RELATION.search(parameters)
         if target and relation and "next" in (relation[1] or relation[2] or "").lower().split():

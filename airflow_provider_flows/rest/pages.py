@@ -86,13 +86,13 @@ class PageReader:
     def fetch(self, request: Request, *, promised: bool = False) -> Page:
         """`ignore_statuses` does not excuse a page that an earlier one `promised`."""
         ignored = () if promised else self._endpoint.ignore_statuses
-        return self._client.send(request.prepared(), lambda response: self._read(response, ignored))
+        return self._client.send(request.prepared(), lambda response: self.read(response, ignored))
 
     def close(self) -> None:
         """Requests that are still under way are not tried again."""
         self._closed = True
 
-    def _read(self, response: Response, ignored: Sequence[int]) -> Page:
+    def read(self, response: Response, ignored: Sequence[int] = ()) -> Page:
         if self._closed:
             raise CancelledError
         self._client.check(response, accept=ignored)
@@ -102,7 +102,7 @@ class PageReader:
         if response.status_code in (*ignored, *_NO_CONTENT):
             return Page([], [], response, asked)
         try:
-            return self._page(self._splitter.split(_utf8(response)), response, asked)
+            return self._page(self._splitter.split(utf8_body(response)), response, asked)
         except (msgspec.DecodeError, UnicodeError) as error:
             problem = str(error)
         except RecursionError:
@@ -186,7 +186,7 @@ class PageReader:
         return clean
 
 
-def _utf8(response: Response) -> bytes:
+def utf8_body(response: Response) -> bytes:
     declared = re.search(r"charset=\"?([\w-]+)", response.headers.get("Content-Type", ""), re.IGNORECASE)
     body = response.content
     if declared and declared[1].lower() not in ("utf-8", "utf8"):

@@ -64,10 +64,17 @@ JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN _flows.tables t ON t.table_name = %s AND t.relation = c.oid
 WHERE n.nspname = %s AND c.relname = %s
 """
+_NO_NOTES = "(SELECT NULL AS table_name, NULL::oid AS relation, NULL AS names, NULL AS types, NULL AS filled)"
+
+
+def has_state(connection: Connection) -> bool:
+    """Whether `_flows` exists. Those who only look must not create it."""
+    return bool(one(connection, "SELECT to_regclass('_flows.tables') IS NOT NULL"))
 
 
 def read_table(connection: Connection, table: TableName) -> StoredTable | None:
-    row = connection.execute(_TABLE, [str(table), table.schema, table.name]).fetchone()
+    query = _TABLE if has_state(connection) else _TABLE.replace("_flows.tables", _NO_NOTES)
+    row = connection.execute(query, [str(table), table.schema, table.name]).fetchone()
     if row is None:
         return None
     oid, kind, names, types, filled, columns, indexes, referenced_by = row
@@ -87,7 +94,7 @@ def read_table(connection: Connection, table: TableName) -> StoredTable | None:
 
 def stored_names(connection: Connection, table: TableName) -> Mapping[str, str]:
     """`Notes.names` of any relation, even before `_flows` exists."""
-    if not one(connection, "SELECT to_regclass('_flows.tables') IS NOT NULL"):
+    if not has_state(connection):
         return {}
     query = "SELECT names FROM _flows.tables WHERE table_name = %s AND relation = to_regclass(%s)"
     return one(connection, query, [str(table), table.identifier.as_string(connection)]) or {}
@@ -114,6 +121,8 @@ def save_notes(connection: Connection, table: TableName, notes: Notes, parent: t
 
 def child_tables(connection: Connection, table: TableName) -> dict[str, TableName]:
     """The child tables that earlier loads made, by the column whose arrays they hold."""
+    if not has_state(connection):
+        return {}
     query = """SELECT parent_column, table_name FROM _flows.tables
                JOIN pg_class c ON c.oid = relation
                JOIN pg_namespace n ON n.oid = c.relnamespace AND table_name = n.nspname || '.' || c.relname
@@ -131,6 +140,15 @@ def describe(connection: Connection, query: sql.Composable) -> list[tuple[str, s
         [[result.ftype(column) for column in columns], [result.fmod(column) for column in columns]],
     )
     return [(result.fname(column).decode(), short_name(types[column])) for column in columns]
+
+
+def located(connection: Connection, parts: tuple[str, ...]) -> tuple[tuple[str, ...], dict[str, str]]:
+    """A relation's schema and name, by the search path, and its columns' types. None are known of a missing one."""
+    query = """SELECT nspname, relname, attname, format_type(atttypid, atttypmod)
+               FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_attribute ON attrelid = c.oid
+               WHERE c.oid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
+    rows = connection.execute(query, [sql.Identifier(*parts).as_string(connection)]).fetchall()
+    return rows[0][:2] if rows else parts, {name: short_name(type_) for _, _, name, type_ in rows}
 
 
 def resolve_types(connection: Connection, types: Mapping[str, str]) -> dict[str, str]:

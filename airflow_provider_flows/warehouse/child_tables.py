@@ -8,14 +8,19 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+import pyarrow as pa
 from psycopg import sql
 
-from airflow_provider_flows.records.names import PARENT_ROW_ID, ROW_ID, Path, natural_name, shorten
+from airflow_provider_flows.records.children import elements
+from airflow_provider_flows.records.flatten import flatten
+from airflow_provider_flows.records.names import INDEX, PARENT_ROW_ID, ROW_ID, Path, natural_name, shorten
+from airflow_provider_flows.records.spool import Spool
 from airflow_provider_flows.records.types import JSONS
 from airflow_provider_flows.warehouse.catalog import child_tables, read_table
 from airflow_provider_flows.warehouse.connection import Connection, run
 from airflow_provider_flows.warehouse.options import WriteOptions
 from airflow_provider_flows.warehouse.planning import Field, Planner
+from airflow_provider_flows.warehouse.spooled_rows import fields_of, name_fields
 from airflow_provider_flows.warehouse.tables import TableName
 
 log = logging.getLogger(__name__)
@@ -75,6 +80,11 @@ class Family:
         }
         return replace(self._options, types=types)
 
+    def own_fields(self, spool: Spool, fields: Sequence[Field], arrays: Sequence[Field]) -> list[Field]:
+        """History keeps the arrays on the parent too, so that a change in one makes a new version."""
+        kept = (each for each in fields if each not in arrays or self._options.write_mode == "history")
+        return [each for each in kept if each.name != ROW_ID] + fields_of(spool, {ROW_ID: ROW_ID})
+
     def child(self, column: str) -> Planner:
         """Orphans are deleted apart, so a child table is only ever added to."""
         table = self._known.get(column) or TableName(self._table.schema, shorten(f"{self._table.name}__{column}"))
@@ -102,6 +112,14 @@ class Family:
             for table, column in holders
         )
         return int(max(highest, default=0)) + 1
+
+
+def spool_children(parents: Spool, array: Field, child: Planner, into: Spool) -> dict[str, str]:
+    """Make rows of an array's elements, and return the stored names of their fields."""
+    into.extend(flatten(elements(parents, array.origin), keeping_whole(child)))
+    for link in (PARENT_ROW_ID, INDEX):
+        into.profile(link).observe(pa.field(link, pa.int64()), pa.arange(0, 0))
+    return name_fields(into, child)
 
 
 def clear_children(connection: Connection, table: TableName) -> None:

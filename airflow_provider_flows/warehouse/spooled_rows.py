@@ -28,6 +28,14 @@ def name_fields(spool: Spool, planner: Planner, *, loose: bool = False) -> dict[
     return planner.names(fields, loose=loose)
 
 
+def expect_read_fields(spool: Spool, planner: Planner) -> None:
+    """A field that records may lack is still there for the steps that read it."""
+    read = planner.options.columns_read
+    for field, name in planner.notes.names.items():
+        if spool.rows and name in read:
+            spool.profile(field)
+
+
 def fields_of(spool: Spool, names: Mapping[str, str]) -> list[Field]:
     profiles = ((origin, name, spool.profiles[origin]) for origin, name in names.items())
     return [

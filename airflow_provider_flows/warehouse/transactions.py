@@ -20,6 +20,17 @@ from airflow_provider_flows.warehouse.tables import TableName
 log = logging.getLogger(__name__)
 
 
+def constants_of(load: Load, started_at: datetime) -> list[Column]:
+    """The columns that the write mode adds."""
+    return {
+        "append": [Column(LOAD_ID, "uuid", constant=load.id, indexed=True)],
+        "history": [
+            Column(VALID_FROM, "timestamptz", constant=started_at.isoformat()),
+            Column(VALID_TO, "timestamptz"),
+        ],
+    }.get(load.options.write_mode, [])
+
+
 class LoadTransaction:
     """Make it before reading the source: of two overlapping loads, the one that was made later has the newer data."""
 
@@ -38,13 +49,7 @@ class LoadTransaction:
 
     def planner(self) -> Planner:
         """For the table as it is now. Before `lock`, that is only a forecast."""
-        constants = {
-            "append": [Column(LOAD_ID, "uuid", constant=self.load.id, indexed=True)],
-            "history": [
-                Column(VALID_FROM, "timestamptz", constant=self._started_at.isoformat()),
-                Column(VALID_TO, "timestamptz"),
-            ],
-        }.get(self.options.write_mode, [])
+        constants = constants_of(self.load, self._started_at)
         return Planner(self.load.table, read_table(self.connection, self.load.table), self.options, constants)
 
     def lock(self, *, for_users_sql: bool = False) -> Planner | None:

@@ -6,16 +6,20 @@ from contextlib import ExitStack, closing
 import pyarrow as pa
 from psycopg import sql
 
-from airflow_provider_flows.records.children import elements
 from airflow_provider_flows.records.flatten import flatten
-from airflow_provider_flows.records.names import INDEX, PARENT_ROW_ID, ROW_ID
 from airflow_provider_flows.records.rejects import Rejects
 from airflow_provider_flows.records.source import BadRow, Source
 from airflow_provider_flows.records.spool import Spool
 from airflow_provider_flows.records.stepping import named_batches, run_steps
 from airflow_provider_flows.reporting import Progress
 from airflow_provider_flows.warehouse.catalog import describe
-from airflow_provider_flows.warehouse.child_tables import Family, clear_children, delete_orphans, keeping_whole
+from airflow_provider_flows.warehouse.child_tables import (
+    Family,
+    clear_children,
+    delete_orphans,
+    keeping_whole,
+    spool_children,
+)
 from airflow_provider_flows.warehouse.connection import Connection, Warehouse, is_alive
 from airflow_provider_flows.warehouse.head_start import HeadStart, Prefilled
 from airflow_provider_flows.warehouse.loads import Outcome
@@ -23,7 +27,7 @@ from airflow_provider_flows.warehouse.modes import Written
 from airflow_provider_flows.warehouse.options import Load
 from airflow_provider_flows.warehouse.planning import Column, Planner, ordered
 from airflow_provider_flows.warehouse.query_rows import QueryRows, field_ids, row_number
-from airflow_provider_flows.warehouse.spooled_rows import SpooledRows, fields_of, name_fields
+from airflow_provider_flows.warehouse.spooled_rows import SpooledRows, expect_read_fields, fields_of, name_fields
 from airflow_provider_flows.warehouse.tables import TableName
 from airflow_provider_flows.warehouse.transactions import LoadTransaction
 
@@ -120,12 +124,8 @@ class _SourceWriter:
         return name_fields(self._spool, planner, loose=self._source.loose_names)
 
     def _after_steps(self, planner: Planner) -> tuple[Spool, dict[str, str]]:
-        if self._spool.rows and not self._source.loose_names:
-            # A field that records may lack is still there for the steps that read it.
-            read = self._options.columns_read
-            for field, name in planner.notes.names.items():
-                if name in read:
-                    self._spool.profile(field)
+        if not self._source.loose_names:
+            expect_read_fields(self._spool, planner)
         names = self._names(planner)
         result = self._resources.enter_context(Spool())
         batches = run_steps(named_batches(self._spool, names), self._options.steps, self._rejects, planner.is_text)
@@ -166,9 +166,7 @@ class _SourceWriter:
             arrays = family.arrays(fields)
             planner.options = family.own_options(arrays)
             spool.number_rows(first_row_id or family.first_row_id())
-            # History keeps the arrays on the parent too, so that a change in one makes a new version.
-            fields = [each for each in fields if each not in arrays or planner.options.write_mode == "history"]
-            fields = [each for each in fields if each.name != ROW_ID] + fields_of(spool, {ROW_ID: ROW_ID})
+            fields = family.own_fields(spool, fields, arrays)
         # Leaving out a child row would make its parent wrong, so none may be set aside.
         rejects = Rejects(0, lambda row: f"element {row + 1:,} of {planner.table}") if parent else self._rejects
         rows = SpooledRows(connection, spool, fields, rejects, None if parent else self._prefilled)
@@ -177,10 +175,7 @@ class _SourceWriter:
         for array in arrays:
             child = family.child(array.name)
             with Spool() as child_spool:
-                child_spool.extend(flatten(elements(spool, array.origin), keeping_whole(child)))
-                for link in (PARENT_ROW_ID, INDEX):
-                    child_spool.profile(link).observe(pa.field(link, pa.int64()), pa.arange(0, 0))
-                child_names = name_fields(child_spool, child)
+                child_names = spool_children(spool, array, child, child_spool)
                 self._write_family(child, child_spool, child_names, child_names, parent=(planner.table, array.name))
                 self._transaction.outcome.children[str(child.table)] = child_spool.rows
         return written

@@ -1,0 +1,64 @@
+"""The commands and their arguments. Every `airflow` command loads this module, so it imports nothing else of ours."""
+
+# mypy: allow-untyped-calls
+
+from airflow.cli.cli_config import ActionCommand, Arg, CLICommand, GroupCommand, lazy_load_command, positive_int
+
+_COUNT = positive_int(allow_zero=False)
+_SHARED = (
+    Arg(("-o", "--output"), help="table (default) or json", choices=("table", "json"), default="table"),
+    Arg(("-v", "--verbose"), help="Also write the log to stderr", action="store_true"),
+)
+_WAREHOUSE = Arg(("--postgres-conn-id",), help="The warehouse (default: postgres_default)", default="postgres_default")
+_WORKSPACE = Arg(("name",), metavar="NAME", help="The scratch schema")
+
+_PREVIEW = (
+    Arg(("target",), metavar="DAG|PATH", nargs="?", help="A DAG's id, or with --conn-id the path of an endpoint"),
+    Arg(("task",), metavar="TASK", nargs="?", help="The id of an extract, flatten or transform task"),
+    Arg(("-n", "--rows"), type=_COUNT, default=5, help="How many rows to show (default: 5)"),
+    Arg(("-c", "--conf"), metavar="JSON", help="For a task: the run's conf, which overrides params"),
+    Arg(("--logical-date",), metavar="TIME", help="For a task: the run's logical date (default: now)"),
+    Arg(("--xcom",), metavar="JSON", help="For a task: what upstream tasks return, by task id"),
+    Arg(("--dagfile-path",), metavar="FILE", help="For a task: the DAG's file, instead of searching all bundles"),
+    Arg(("--conn-id",), help="The connection of an endpoint, or of a file's storage"),
+    Arg(("--body",), metavar="JSON", help="For an endpoint: send a POST with this body"),
+    Arg(("--records",), metavar="JMESPATH", help="For an endpoint or a sample reply (default: the likeliest array)"),
+    Arg(("--file",), help="A file, or a sample reply in a .json file"),
+    Arg(("--format",), help="For a file: csv, tsv, excel, json, jsonl or parquet"),
+    Arg(("--encoding",), help="For a file (default: utf-8)"),
+    Arg(("--delimiter",), help="For a file"),
+    Arg(("--decimal",), help="For a file: . or ,"),
+    Arg(("--header-row",), type=_COUNT, help="For a file: the header's line, from 1"),
+    Arg(("--sheet",), help="For a workbook: a sheet's name"),
+)
+
+
+def commands() -> list[CLICommand]:
+    create = (
+        _WORKSPACE,
+        Arg(("tables",), metavar="TABLE", nargs="*", help="A table to copy, as schema.name"),
+        Arg(("--sample",), metavar="ROWS", type=_COUNT, help="Copy only so many rows of each table"),
+        Arg(("--login",), action="store_true", help="Also make a role that is limited to the schema"),
+    )
+    workspace = (
+        _command("create", "workspace.create", "Make a scratch schema with copies of tables", *create, _WAREHOUSE),
+        _command("drop", "workspace.drop", "Remove what create made", _WORKSPACE, _WAREHOUSE),
+    )
+    reset = (
+        Arg(("table",), metavar="TABLE", help="schema.name, or for Power BI also Table or Dataset/Table"),
+        Arg(("--only",), choices=("cursor", "pushes"), help="Forget only one of the two"),
+    )
+    file = Arg(("file",), metavar="FILE", help="The YAML file of table_dags")
+    tables = Arg(("tables",), metavar="TABLE", nargs="*", help="Only these tables")
+    subcommands = (
+        _command("preview", "preview.preview", "Try a task, an endpoint or a file, and write nothing", *_PREVIEW),
+        _command("schedule", "schedule.schedule", "Draw the planned slots beside measured run times", file, _WAREHOUSE),
+        _command("status", "status.status", "List each table's last load and cursor", tables, _WAREHOUSE),
+        _command("reset", "status.reset", "Forget a table's cursor and what was pushed from it", *reset, _WAREHOUSE),
+        GroupCommand("workspace", "Scratch schemas for debugging SQL", workspace),
+    )
+    return [GroupCommand("flows", "Preview, inspect and reset data flows", subcommands)]
+
+
+def _command(name: str, function: str, summary: str, *arguments: Arg) -> ActionCommand:
+    return ActionCommand(name, summary, lazy_load_command(f"{__package__}.{function}"), (*arguments, *_SHARED))

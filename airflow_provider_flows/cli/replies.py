@@ -1,0 +1,139 @@
+"""The part of a preview that is about an API: the request, and what its reply suggests."""
+
+import json
+from contextlib import closing, suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from requests import Response
+
+from airflow_provider_flows.cli.running import masked_text
+from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.hooks.rest import RestApiHook
+from airflow_provider_flows.operators.rest import ExtractRestOperator
+from airflow_provider_flows.records.source import Records, Source
+from airflow_provider_flows.rest.chains import chains_of
+from airflow_provider_flows.rest.client import RestClient
+from airflow_provider_flows.rest.endpoint import Endpoint
+from airflow_provider_flows.rest.exact_json import decoded, encoded, opened, starts_with
+from airflow_provider_flows.rest.expressions import Expression
+from airflow_provider_flows.rest.pages import Page, PageReader, utf8_body
+from airflow_provider_flows.rest.secrets import masked
+from airflow_provider_flows.rest.survey import candidates, likely_records, suggested_paging
+from airflow_provider_flows.warehouse.rehearsal import first_rows
+
+Report = dict[str, Any]
+
+MOST_EMPTY_REPLIES = 10
+_LARGEST_SAMPLE = 64 << 20
+_MOST_CANDIDATES = 10
+
+
+class _NoRows(Exception):
+    """Ends a search through parents or windows that have no rows."""
+
+
+def source_of_task(task: ExtractRestOperator, context: dict[str, Any], report: Report) -> Source:
+    """The task's own source, up to its first page that has rows."""
+    client = _client(task.conn_id)
+    replies: list[Response] = []
+
+    def watch(response: Response) -> None:
+        if len(replies) == MOST_EMPTY_REPLIES:
+            raise _NoRows
+        replies.append(response)
+
+    client.on_reply, task.concurrency = watch, 1
+    with closing(client):
+        source = task.pages(client, context)
+        try:
+            pages = first_rows(source)
+        except _NoRows:
+            pages = []
+        finally:
+            if replies:
+                _describe(client, replies[-1], getattr(task.endpoint, "records", None), report)
+    return task.shaped(replace(source, batches=pages))
+
+
+def source_of_endpoint(conn_id: str, path: str, body: Any, records: str | None, report: Report) -> Source:
+    """One request, whatever its reply says about further pages."""
+    endpoint = Endpoint(path, method="GET" if body is None else "POST", json=body, records=records)
+    with closing(_client(conn_id)) as client:
+        client.secrets.add_named(body)
+        request = next(chains_of(client, endpoint, None, None)).first
+        response = client.send_once(request.prepared())
+    records = records or likely_records(_document(response))
+    _describe(client, response, records, report)
+    return Source([Records(PageReader(client, replace(endpoint, records=records)).read(response).records)])
+
+
+def source_of_sample(file: Path, records: str | None, report: Report) -> Source | None:
+    """None unless the file is a saved reply: one JSON value, with its records somewhere inside."""
+    response = Response()
+    if file.is_file() and file.stat().st_size <= _LARGEST_SAMPLE:
+        with suppress(OSError):  # The reader of files has the words for it.
+            response._content = file.read_bytes()
+    document = _document(response) if response._content else None
+    records = records or likely_records(document)
+    if document is None or records is None:
+        return None
+    rows = _survey(response, document, records, report)
+    if rows is None:
+        raise ConfigError(f"{file} has no records at {records!r}. Check --records.")
+    return Source([Records(rows)])
+
+
+def _client(conn_id: str) -> RestClient:
+    """Someone is waiting, so a failure is shown at once."""
+    client = RestApiHook(conn_id).client
+    client.settings = replace(client.settings, extras=msgspec.structs.replace(client.settings.extras, retries=0))
+    return client
+
+
+def _describe(client: RestClient, response: Response, records: str | None, report: Report) -> None:
+    def scrubbed(text: str) -> str:
+        return masked_text(client.secrets.scrub(text))
+
+    request = response.request
+    body = encoded(masked(decoded(msgspec.Raw(request.body)))).decode() if isinstance(request.body, bytes) else None
+    report["request"] = {
+        "method": request.method,
+        "url": scrubbed(str(request.url)),
+        "headers": {name: scrubbed(str(value)) for name, value in masked(request.headers).items()},
+        "body": scrubbed(body) if body else None,
+        "status": response.status_code,
+    }
+    if response.ok and (document := _document(response)) is not None:
+        found: Report = {}
+        _survey(response, document, records, found)
+        report |= json.loads(client.secrets.scrub_data(json.dumps(found).encode()))  # A member's name can be a secret.
+
+
+def _survey(response: Response, document: Any, records: str | None, report: Report) -> list[bytes] | None:
+    """Returns the records, if there are any at that path."""
+    rows = _records_at(document, records)
+    found_at = records if rows and records else likely_records(document)
+    counted = _records_at(document, found_at) or []
+    page = Page(counted, counted, response, "", envelopes=[opened(document)] if starts_with(document, "{") else [])
+    paginate, reason = suggested_paging(page, document, found_at)
+    report["arrays"] = [asdict(each) for each in candidates(document)[:_MOST_CANDIDATES]]
+    report["records"] = records
+    report["paging"] = {"paginate": paginate, "reason": reason}
+    return rows
+
+
+def _records_at(document: Any, records: str | None) -> list[bytes] | None:
+    found = opened(Expression(Endpoint("", records=records).records or "@").pick(opened(document)))
+    return (
+        list(map(encoded, found)) if isinstance(found, list) else [encoded(found)] if isinstance(found, dict) else None
+    )
+
+
+def _document(response: Response) -> Any:
+    try:
+        return msgspec.json.decode(utf8_body(response), type=msgspec.Raw)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None

@@ -1,0 +1,69 @@
+"""`airflow flows status` and `reset`."""
+
+from argparse import Namespace
+from typing import Any
+
+from airflow_provider_flows.cli.running import PartlyDone, command, connected
+from airflow_provider_flows.cli.screen import Screen, duration
+from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.powerbi.reset import forget_pushes
+from airflow_provider_flows.warehouse.catalog import has_state
+from airflow_provider_flows.warehouse.overview import forget_cursors, last_loads
+
+
+def _show_status(screen: Screen, loads: list[dict[str, Any]]) -> None:
+    if not loads:
+        screen.line("No table has been loaded yet.")
+        return
+    rows = (
+        [
+            load["table"] + " (dropped)" * load["dropped"],
+            load["finished_at"][:19].replace("T", " "),
+            duration(load["age_seconds"]),
+            load["write_mode"],
+            load["rows_read"],
+            load["rows_written"],
+            load["rows_rejected"],
+            _cursor(load),
+        ]
+        for load in loads
+    )
+    screen.table(["Table", "Last load (UTC)", "Age", "Mode", "Read", "Written", "Rejected", "Cursor"], rows)
+
+
+def _cursor(load: dict[str, Any]) -> str | None:
+    others = f" (and {load['cursors'] - 1:,} more)" if load["cursors"] > 1 else ""
+    return f"{load['cursor_column']} = {load['cursor']}{others}" if load["cursors"] else None
+
+
+@command(_show_status)
+def status(args: Namespace) -> list[dict[str, Any]]:
+    with connected(args.postgres_conn_id) as connection:
+        loads = last_loads(connection, args.tables)
+    if unknown := sorted(set(args.tables) - {load["table"] for load in loads}):
+        raise PartlyDone(f"No load of {', '.join(unknown)} is on record. Name tables as schema.name.", loads or None)
+    return loads
+
+
+def _show_reset(screen: Screen, result: dict[str, Any]) -> None:
+    table, cursors = result["table"], result["cursors"]
+    if cursors:
+        forgotten = "the cursor" if cursors == 1 else f"{cursors:,} cursors"
+        screen.line(f"Forgot {forgotten} of {table}. Its next run reads from the start.")
+    for target in result["pushes"]:
+        screen.line(f"Forgot what was pushed to {target}. A replace reloads it, and a rerun append is sent again.")
+    if not (cursors or result["pushes"]):
+        screen.line(f"{table} has nothing to forget.")
+
+
+@command(_show_reset)
+def reset(args: Namespace) -> dict[str, Any]:
+    table, cursors, pushes = args.table, 0, []
+    with connected(args.postgres_conn_id) as connection:
+        if has_state(connection):
+            with connection.transaction():
+                cursors = 0 if args.only == "pushes" else forget_cursors(connection, table)
+                pushes = [] if args.only == "cursor" else forget_pushes(connection, table)
+        if not (cursors or pushes or last_loads(connection, [table])):
+            raise ConfigError(f"Nothing is on record for {table!r}. `airflow flows status` lists the tables.")
+    return {"table": table, "cursors": cursors, "pushes": pushes}

@@ -1,0 +1,193 @@
+"""What a load would store, worked out from its first rows by the writer's own parts. Nothing is written."""
+
+import logging
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+import pyarrow as pa
+from psycopg import sql
+
+from airflow_provider_flows.records.flatten import flatten
+from airflow_provider_flows.records.rejects import Rejects
+from airflow_provider_flows.records.source import BadRow, Records, Source
+from airflow_provider_flows.records.spool import Spool
+from airflow_provider_flows.records.stepping import named_batches, run_steps
+from airflow_provider_flows.warehouse.altering import converted
+from airflow_provider_flows.warehouse.catalog import describe, read_table, resolve_types
+from airflow_provider_flows.warehouse.child_tables import Family, keeping_whole, spool_children
+from airflow_provider_flows.warehouse.connection import Connection, run
+from airflow_provider_flows.warehouse.copying import Encoder
+from airflow_provider_flows.warehouse.options import Load
+from airflow_provider_flows.warehouse.planning import Column, Field, Planner
+from airflow_provider_flows.warehouse.query_rows import declared_fields, field_ids
+from airflow_provider_flows.warehouse.spooled_rows import expect_read_fields, fields_of, name_fields
+from airflow_provider_flows.warehouse.transactions import constants_of
+
+log = logging.getLogger(__name__)
+
+_UNESCAPED = {"\\\\": "\\", "\\t": "\t", "\\n": "\n", "\\r": "\r"}
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows at one point of a load. A type is None while a column has held only nulls."""
+
+    name: str
+    count: int
+    columns: Mapping[str, str | None]
+    rows: list[dict[str, str | None]]
+
+
+@dataclass
+class Rehearsal:
+    """Fills up as it goes, so that what came before an error can still be shown.
+
+    :param shown: How many rows each sample keeps.
+    :param steps: The rows as they were read, and after each step. Empty for a load without steps.
+    :param tables: The load's table, and then its child tables.
+    """
+
+    shown: int
+    rows_read: int = 0
+    steps: list[Sample] = field(default_factory=list)
+    tables: list[Sample] = field(default_factory=list)
+    schema_changes: list[str] = field(default_factory=list)
+    rejected: list[BadRow] = field(default_factory=list)
+
+    def of_source(self, source: Source, load: Load, connection: Connection | None) -> None:
+        """Without a connection, the table is taken to be new and to have no child tables."""
+        planner = _planner(load, connection)
+        rejects = Rejects(load.options.max_bad_rows, source.locate)
+        self.rejected = rejects.rows
+        with ExitStack() as resources:
+            spool = resources.enter_context(Spool())
+            for batch in flatten(first_rows(source), keeping_whole(planner)):
+                if isinstance(batch, BadRow):
+                    rejects.add(batch)
+                else:
+                    spool.add(batch)
+            self.rows_read = spool.rows + len(rejects.rows)
+            if planner.options.steps and not source.loose_names:
+                expect_read_fields(spool, planner)
+            columns = names = name_fields(spool, planner, loose=source.loose_names)
+            if planner.options.steps and names:
+                spool = self._after_steps(spool, names, planner, rejects, resources)
+                columns = {name: name for name in spool.profiles}
+            self._family(planner, spool, columns, names, rejects, connection)
+
+    def of_query(self, select: sql.Composable, load: Load, connection: Connection) -> None:
+        planner, described = _planner(load, connection), describe(connection, select)
+        names, types = planner.names_of_query(field_ids(described)), dict(described)
+        columns = self._planned(planner, declared_fields(described, names), names, empty=False)
+        values = (
+            converted(sql.Identifier("_flows_query", each.origin), types[each.origin], each.type)
+            if each.origin
+            else sql.NULL
+            for each in columns
+        )
+        rows = run(
+            connection,
+            "SELECT {texts} FROM ({select}) AS _flows_query LIMIT {most}",
+            texts=sql.SQL(", ").join(sql.SQL("({})::text").format(value) for value in values),
+            select=select,
+            most=sql.Literal(self.shown),
+        ).fetchall()
+        self.rows_read = len(rows)
+        self.tables.append(_sample(str(load.table), len(rows), {each.name: each.type for each in columns}, rows))
+
+    def _after_steps(
+        self, spool: Spool, names: Mapping[str, str], planner: Planner, rejects: Rejects, resources: ExitStack
+    ) -> Spool:
+        """Each sample starts from the source's rows again, since a pause between two steps would settle types."""
+        steps, result = planner.options.steps, spool
+        for done, step in enumerate([None, *steps]):
+            counted = rejects if done == len(steps) else rejects.fork()
+            batches = run_steps(named_batches(spool, names), steps[:done], counted, planner.is_text)
+            result = resources.enter_context(Spool()).extend(batches)
+            types = {name: profile.type for name, profile in result.profiles.items()}
+            columns = [Column(name, type_ or "text", origin=name) for name, type_ in types.items()]
+            rows = self._encoded(result, columns, Encoder(result.profiles, counted))
+            title = getattr(step, "__name__", str(step)) if step else "As read"
+            self.steps.append(_sample(title, result.rows, types, rows))
+        return result
+
+    def _family(
+        self,
+        planner: Planner,
+        spool: Spool,
+        columns: Mapping[str, str],
+        names: Mapping[str, str],
+        rejects: Rejects,
+        connection: Connection | None,
+    ) -> None:
+        fields = fields_of(spool, columns)
+        if not (planner.options.children and connection):
+            self._table(planner, spool, fields, names, rejects)
+            return
+        family = Family(connection, planner)
+        arrays = family.arrays(fields)
+        planner.options = family.own_options(arrays)
+        spool.number_rows(1)
+        self._table(planner, spool, family.own_fields(spool, fields, arrays), names, rejects)
+        for array in arrays:
+            child = family.child(array.name)
+            with Spool() as rows:
+                child_names = spool_children(spool, array, child, rows)
+                strict = Rejects(0, lambda row: f"element {row + 1:,} of a child table")
+                self._family(child, rows, child_names, child_names, strict, connection)
+
+    def _table(
+        self, planner: Planner, spool: Spool, fields: Sequence[Field], names: Mapping[str, str], rejects: Rejects
+    ) -> None:
+        columns, encoder = self._planned(planner, fields, names, empty=not spool.rows), Encoder(spool.profiles, rejects)
+        unseen = {each.name for each in fields if each.type is None and each.name not in planner.notes.types}
+        types = {each.name: None if each.name in unseen and not each.fixed else each.type for each in columns}
+        rows = self._encoded(spool, columns, encoder)
+        self.tables.append(_sample(str(planner.table), encoder.rows, types, rows))
+
+    def _planned(
+        self, planner: Planner, fields: Sequence[Field], names: Mapping[str, str], *, empty: bool
+    ) -> list[Column]:
+        plan = planner.plan(fields, names, empty=empty)
+        for remark in plan.remarks:
+            log.warning("%s", remark)
+        self.schema_changes += (
+            f"{planner.table}: {each}" for each in (plan.changes if planner.stored else ["created"])
+        )
+        return [column for column in plan.columns if column not in planner.constants]
+
+    def _encoded(self, spool: Spool, columns: Sequence[Column], encoder: Encoder) -> list[list[str | None]]:
+        """The first rows as COPY would be given them. All are encoded, so that a bad one shows."""
+        lines = b"".join(encoder.encode(batch, columns) for batch in spool).split(b"\n", self.shown)[:-1]
+        return [list(map(_cell, line.decode().split("\t"))) if columns else [] for line in lines]
+
+
+def first_rows(source: Source) -> list[Records | pa.Table | BadRow]:
+    """The batches up to the first that has rows. The source is closed, and reads no further."""
+    batches = []
+    try:
+        for batch in source.batches:
+            batches.append(batch)
+            if not isinstance(batch, BadRow) and len(batch.items if isinstance(batch, Records) else batch):
+                break
+    finally:
+        getattr(source.batches, "close", lambda: None)()
+    return batches
+
+
+def _planner(load: Load, connection: Connection | None) -> Planner:
+    if connection is None:
+        return Planner(load.table, None, load.options)
+    options = replace(load.options, types=resolve_types(connection, load.options.types))
+    return Planner(load.table, read_table(connection, load.table), options, constants_of(load, datetime.now(UTC)))
+
+
+def _sample(name: str, count: int, types: Mapping[str, str | None], rows: Iterable[Sequence[str | None]]) -> Sample:
+    return Sample(name, count, types, [dict(zip(types, row, strict=True)) for row in rows])
+
+
+def _cell(text: str) -> str | None:
+    return None if text == "\\N" else re.sub(r"\\[\\tnr]", lambda escape: _UNESCAPED[escape[0]], text)

@@ -1,0 +1,81 @@
+import pytest
+
+from airflow_provider_flows import ExtractRestOperator, Incremental, PushRowsOperator
+from demo.powerbi import PowerBIStandIn
+
+TABLE = "Raw.[b]it's"
+
+
+@pytest.fixture
+def load(api, db):
+    api.on("/items", [{"id": 4}, {"id": 7}, {"id": None}])
+
+    def run(table=TABLE):
+        options = {"key": "id", "incremental": Incremental("id", param="since"), "max_bad_rows": 1}
+        ExtractRestOperator(task_id="t", conn_id="api", endpoint="items", table=table, **options).execute({})
+        return api.requests[-1].query.get("since")
+
+    return run
+
+
+def test_an_unused_warehouse_stays_untouched(flows, db):
+    assert flows("status", "-o", "json").json == []
+    assert flows("reset", "raw.x").code == 1
+    assert db.value("SELECT to_regnamespace('_flows')") is None
+
+
+def test_status(flows, load, db):
+    load(), load("raw.gone")
+    db.execute("DROP TABLE raw.gone; UPDATE _flows.loads SET finished_at = finished_at - interval '2 hours'")
+
+    mine, gone = sorted(flows("status", "-o", "json").json, key=lambda row: row["dropped"])
+    assert (mine["table"], mine["rows_written"], mine["rows_rejected"], mine["cursor"]) == (TABLE, 2, 1, "7")
+    assert 7200 <= mine["age_seconds"] < 7300
+    assert (gone["dropped"], gone["cursor"]) == (True, None)
+    line = flows("status", TABLE).out.splitlines()[-1].split()
+    assert [line[0], *line[3:]] == [TABLE, "2.0h", "merge", "3", "2", "1", "id", "=", "7"]
+    assert flows("status", "raw.typo").code == 1
+
+
+def test_reset_forgets_one_tables_cursor(flows, load):
+    load(), load("raw.other")
+    assert flows("reset", TABLE, "--only", "pushes", "-o", "json").json["cursors"] == 0
+    assert "Forgot the cursor" in flows("reset", TABLE).out
+    assert (load(), load("raw.other")) == (None, "7")
+
+
+def test_reset_forgets_what_was_pushed(flows, load, set_connection):
+    load()
+    with PowerBIStandIn(workspaces=["W"]) as powerbi:
+        set_connection("flows_powerbi_default", **powerbi.airflow_connection())
+        push = PushRowsOperator(task_id="p", source_table=TABLE, workspace="W", dataset="D", table="T")
+        assert [push.execute({})["rows_written"] for _ in range(2)] == [2, 0]
+        assert flows("reset", TABLE, "--only", "pushes", "-o", "json").json["pushes"] == ["D/T"]
+        assert push.execute({})["rows_written"] == 2
+
+
+@pytest.fixture
+def tables_file(tmp_path):
+    file = tmp_path / "tables.yaml"
+    file.write_text("conn_id: api\nschema: raw\nevery: 30m\ntakes: 2m\ntables:\n  fast:\n  new:\n  slow:\n")
+    return file
+
+
+def test_schedule_points_out_a_table_that_outgrew_its_slot(flows, load, db, tables_file):
+    load("raw.fast"), load("raw.slow")
+    db.execute("UPDATE _flows.loads SET started_at = finished_at - interval '250 s' WHERE table_name = 'raw.slow'")
+
+    tables = flows("schedule", tables_file, "-o", "json").json
+    assert [(each["offset_minutes"], each["runs"], each["outgrown"]) for each in tables] == [
+        (0, 1, False),
+        (2, 0, False),
+        (4, 1, True),
+    ]
+    out = flows("schedule", tables_file).out
+    assert ("····██!!!" + "·" * 21) * 2 in out
+    assert "raw.slow took 4.2m, and its slot is 2m. Set takes: 5m." in out
+
+
+def test_schedule_needs_no_warehouse_but_a_good_file(flows, tables_file):
+    assert len(flows("schedule", tables_file, "--postgres-conn-id", "undefined", "-o", "json").json) == 3
+    assert flows("schedule", tables_file.with_name("missing.yaml")).code == 1
