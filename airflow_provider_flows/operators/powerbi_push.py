@@ -97,7 +97,8 @@ class PushRowsOperator(GuardedSql, PowerBIOperator):
 
     def resume(self, context: Any, state: dict[str, Any] | None, event: Any = None) -> dict[str, Any]:
         with self.failing_clearly():
-            return self._push(context, state)
+            self._summary = self._push(context, state)
+        return self._summary
 
     def _push(self, context: Mapping[str, Any], state: dict[str, Any] | None) -> dict[str, Any]:
         from airflow_provider_flows.powerbi.push import Push
