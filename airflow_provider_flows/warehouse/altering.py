@@ -45,7 +45,7 @@ def converted(value: sql.Composable, old: str, new: str) -> sql.Composable:
     old, new = base_of(old), base_of(new)
     if old == new:
         return value
-    if new == "text" and old in MOMENTS:
+    if new in ("text", "character", "character varying") and old in MOMENTS:
         # ISO 8601, as sources spell it, whatever the session's DateStyle and time zone.
         template = (
             "(to_json({0} AT TIME ZONE 'UTC') #>> '{{}}') || 'Z'" if old == "timestamptz" else "to_json({0}) #>> '{{}}'"

@@ -42,7 +42,9 @@ class StoredTable:
     primary_key: tuple[str, ...]
     unique_keys: tuple[tuple[str, ...], ...]
     has_unique_index: bool
-    referenced_by: tuple[str, ...]
+    referenced_by: tuple[str, ...]  # other tables with a foreign key to it or to one of its partitions
+    references_itself: bool
+    intercepts_rows: bool  # it has a BEFORE INSERT trigger for each row
 
     def is_fixed(self, column: str) -> bool:
         """Whether its type was pinned, made by hand or changed by hand, so that it must never widen."""
@@ -58,8 +60,14 @@ SELECT c.oid, c.relkind, t.names, t.types, t.filled,
   (SELECT json_agg(json_build_array(indisprimary, indisunique AND indpred IS NULL AND indexprs IS NULL, ARRAY(
      SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (indkey[0:indnkeyatts - 1]))))
    FROM pg_index WHERE indrelid = c.oid AND (indisunique OR indisexclusion)),
-  ARRAY(SELECT conrelid::regclass::text FROM pg_constraint WHERE confrelid = c.oid AND conrelid <> c.oid)
+  ARRAY(SELECT DISTINCT conrelid::regclass::text FROM pg_constraint
+        WHERE confrelid = ANY (parts) AND conrelid <> ALL (parts)),
+  EXISTS (SELECT FROM pg_constraint WHERE confrelid = ANY (parts) AND conrelid = ANY (parts)),
+  EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (parts) AND tgtype & 7 = 7)
 FROM pg_class c
+CROSS JOIN LATERAL (
+  WITH RECURSIVE tree (oid) AS (SELECT c.oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
+  SELECT array_agg(oid) FROM tree) AS _ (parts)
 JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN _flows.tables t ON t.table_name = %s AND t.relation = c.oid
 WHERE n.nspname = %s AND c.relname = %s
@@ -77,7 +85,7 @@ def read_table(connection: Connection, table: TableName) -> StoredTable | None:
     row = connection.execute(query, [str(table), table.schema, table.name]).fetchone()
     if row is None:
         return None
-    oid, kind, names, types, filled, columns, indexes, referenced_by = row
+    oid, kind, names, types, filled, columns, indexes, referenced_by, references_itself, intercepts_rows = row
     if kind not in "rp":
         raise ConfigError(f"{table} exists and is not a table (it may be a view). Write to another name, or drop it.")
     return StoredTable(
@@ -89,6 +97,8 @@ def read_table(connection: Connection, table: TableName) -> StoredTable | None:
         unique_keys=tuple(tuple(key) for _, plain, key in indexes or () if plain),
         has_unique_index=bool(indexes),
         referenced_by=tuple(referenced_by),
+        references_itself=references_itself,
+        intercepts_rows=intercepts_rows,
     )
 
 

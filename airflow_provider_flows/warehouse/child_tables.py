@@ -11,6 +11,7 @@ from dataclasses import replace
 import pyarrow as pa
 from psycopg import sql
 
+from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.records.children import elements
 from airflow_provider_flows.records.flatten import flatten
 from airflow_provider_flows.records.names import INDEX, PARENT_ROW_ID, ROW_ID, Path, natural_name, shorten
@@ -100,7 +101,16 @@ class Family:
             },
             children=self._options.children is True or tuple(_below(column, listed_children(self._options))),
         )
-        return Planner(table, read_table(self._connection, table), options)
+        stored = read_table(self._connection, table)
+        if stored and column not in self._known and (stored.loaded_before or self._has_rows(table)):
+            raise ConfigError(
+                f"{table} exists and is no child table of {self._table}, whose arrays in {column!r} would take the "
+                "place of its rows. Nothing was written. Rename or drop it, or give the field another name by a step."
+            )
+        return Planner(table, stored, options)
+
+    def _has_rows(self, table: TableName) -> bool:
+        return bool(run(self._connection, "SELECT FROM {table} LIMIT 1", table=table.identifier).rowcount)
 
     def first_row_id(self) -> int:
         """Above every id that the table or a child table holds."""

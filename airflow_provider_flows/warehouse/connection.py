@@ -23,8 +23,12 @@ _PORTABLE_SETTINGS = (
     "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = 'postgres';"
     "SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex'"
 )
+# Otherwise the transaction of a worker whose machine or network has gone holds its locks for hours.
+_NOTICE_A_LOST_CLIENT = (
+    "SET LOCAL tcp_keepalives_idle = 60; SET LOCAL tcp_keepalives_interval = 10; SET LOCAL tcp_keepalives_count = 6;"
+)
 # Otherwise the statement of a killed worker runs to its end, and holds its locks. Not every platform has the setting.
-_NOTICE_A_DEAD_CLIENT = "SELECT set_config('client_connection_check_interval', '2s', true) WHERE version() ~ 'linux';"
+_NOTICE_A_DEAD_CLIENT = "SET LOCAL client_connection_check_interval = '2s';"
 
 
 class Warehouse:
@@ -74,7 +78,9 @@ def transaction(connection: Connection) -> Iterator[None]:
 def begin(connection: Connection, *, portable: bool = True) -> None:
     """Start a transaction unless one is open. It rolls back when the connection closes without a commit."""
     if connection.info.transaction_status == TransactionStatus.IDLE:
-        settings = _NOTICE_A_DEAD_CLIENT + (_PORTABLE_SETTINGS if portable else "")
+        # Asked beforehand, since a script can set its isolation level only before the transaction's first query.
+        settings = _NOTICE_A_DEAD_CLIENT if one(connection, "SELECT version() ~ 'linux'") else ""
+        settings += _NOTICE_A_LOST_CLIENT + (_PORTABLE_SETTINGS if portable else "SET LOCAL extra_float_digits = 3")
         connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED;" + settings)
 
 

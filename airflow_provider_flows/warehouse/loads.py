@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.errors import ConfigError, TransientError
 from airflow_provider_flows.records.source import BadRow
 from airflow_provider_flows.reporting import counted, time_by_stage
 from airflow_provider_flows.warehouse.connection import Connection
@@ -67,12 +67,24 @@ def check_history(connection: Connection, load: Load, started_at: datetime, requ
             f"write_mode={mode!r} would put one period in the place of all rows. Use 'merge' or 'append' to backfill."
         )
     later = connection.execute(
-        "SELECT load_id, write_mode, row_version::text FROM _flows.loads WHERE table_name = %s AND started_at > %s",
+        """SELECT load_id, row_version::text, write_mode <> 'replace' AND EXISTS (
+                    SELECT FROM unnest(schema_changes) AS change WHERE starts_with(change, 'changed '))
+           FROM _flows.loads WHERE table_name = %s AND started_at > %s ORDER BY id""",
         [table, started_at],
     ).fetchall()
     if mode == "merge":
-        return Overlap(newer_versions=[version for _, _, version in later if version])
+        if any(rewrote for _, _, rewrote in later[1:]):
+            raise versions_lost(table)
+        return Overlap(newer_versions=[version for _, version, _ in later if version])
     return Overlap(superseded=any(mode != "append" or load_id == load.id for load_id, _, _ in later))
+
+
+def versions_lost(table: object) -> TransientError:
+    """A change of type rewrites the table, which gives every row a new xmin."""
+    return TransientError(
+        f"A later run wrote to {table} while this one was reading, and a column's type changes, "
+        "so its rows could not be told from older ones. Nothing was written. Run the task again."
+    )
 
 
 def record_load(

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 import psycopg
 from psycopg import sql
 
-from airflow_provider_flows.errors import ConfigError, DataError, TransientError
+from airflow_provider_flows.errors import ConfigError, DataError
 from airflow_provider_flows.warehouse.altering import alter_table, create_table
 from airflow_provider_flows.warehouse.catalog import StoredTable
 from airflow_provider_flows.warehouse.connection import Connection, listed, one, run
 from airflow_provider_flows.warehouse.incoming import Incoming
+from airflow_provider_flows.warehouse.loads import versions_lost
+from airflow_provider_flows.warehouse.locking import change_in_turns
 from airflow_provider_flows.warehouse.options import WriteOptions
 from airflow_provider_flows.warehouse.planning import LOAD_ID, VALID_FROM, VALID_TO, Plan
 from airflow_provider_flows.warehouse.staged import Staged
@@ -66,14 +68,14 @@ class TableWrite:
 
     def _directly(self, stored: StoredTable) -> Written | None:
         """Replace or append with no staging table, where that is possible and no key turns out to repeat."""
-        if self.options.write_mode in ("merge", "history") or stored.referenced_by or self.plan.narrows:
+        if self.options.write_mode in ("merge", "history") or self._in_place(stored) or self.plan.narrows:
             return None
-        if self.options.key and not self._has_key_index(stored):
+        # A trigger that sends rows elsewhere would hide how many came.
+        if stored.intercepts_rows or self._lacks_key:
             return None
         try:
             with self.connection.transaction():
-                alter_table(self.connection, self.table, stored, self.plan)
-                self._add_indexes()
+                self._change(stored)
                 target, columns = self.table.identifier, self.plan.columns
                 rows = self.incoming.replace(target, columns, self._own_rows, unique=stored.has_unique_index)
         except psycopg.errors.NotNullViolation:
@@ -87,23 +89,20 @@ class TableWrite:
 
     def _through_stage(self, stored: StoredTable) -> Written:
         mode = self.options.write_mode
-        in_place = mode in ("replace", "append") and bool(stored.referenced_by)
+        in_place = self._in_place(stored)
         staged = self._staged(self._key_for_references(stored) if in_place else self.options.key)
         if mode in ("replace", "append") and not in_place and self._has_own_rows(stored):
             run(self.connection, "DELETE FROM {table} WHERE {own}", table=self.table.identifier, own=self._own_rows)
         if mode == "merge" and self.newer_versions and self.plan.retyped:
-            raise TransientError(
-                f"A later run wrote to {self.table} while this one was reading, and a column's type has to change, "
-                "so its rows could not be told from older ones. Nothing was written. Run the task again."
-            )
-        alter_table(self.connection, self.table, stored, self.plan)
-        self._add_indexes()
+            raise versions_lost(self.table)
+        self._change(stored)
         absent = [name for name in stored.notes.filled if name in stored.columns and name not in staged.names]
         if mode == "history":
             written = staged.add_versions(absent, self._constant(VALID_FROM))
         elif mode == "merge":
             written = staged.upsert(absent, newer_versions=self.newer_versions)
         elif in_place:
+            self._refuse_overwriting(staged)
             staged.delete_missing(self._own_rows)
             written = staged.upsert(absent)
         else:
@@ -112,16 +111,45 @@ class TableWrite:
             staged.rows, written, staged.stage, one(self.connection, "SELECT xid(pg_current_xact_id())::text")
         )
 
+    def _change(self, stored: StoredTable) -> None:
+        """In a savepoint, so that rows which are only rewritten do not get the xmin of this load's own."""
+
+        def change() -> None:
+            alter_table(self.connection, self.table, stored, self.plan)
+            self._add_indexes()
+
+        if self.plan.added or self.plan.retyped or self._lacks_key:
+            change_in_turns(self.connection, self.table, change)
+
+    def _in_place(self, stored: StoredTable) -> bool:
+        """Deleting a row and adding it again would break the foreign keys that point at it, or cascade through them."""
+        if self.options.write_mode == "append":
+            return bool(stored.referenced_by) or stored.references_itself
+        return self.options.write_mode == "replace" and bool(stored.referenced_by)
+
+    def _refuse_overwriting(self, staged: Staged) -> None:
+        """What the key's index would refuse, if the rows were inserted and not updated in place."""
+        if not self.options.key and (repeated := staged.repeated_key()):
+            raise DataError(
+                f"The source has several rows with {repeated}, the primary key of {self.table}. Nothing was written. "
+                "Mend the source, or set key= to keep the last of them."
+            )
+        if self.options.write_mode == "append" and (taken := staged.key_taken_outside(self._own_rows)):
+            raise self._appended_before(f"{taken}.")
+
+    def _appended_before(self, detail: str | None) -> DataError:
+        return DataError(
+            f"Another load already appended a row with that key to {self.table}: {detail} "
+            "Nothing was written. Use write_mode='merge' to update rows, or leave key= out to keep both."
+        )
+
     def _insert(self, staged: Staged) -> int:
         try:
             return staged.insert()
         except psycopg.errors.UniqueViolation as error:
             if self.options.write_mode != "append":
                 raise
-            raise DataError(
-                f"Another load already appended a row with that key to {self.table}: {error.diag.message_detail} "
-                "Nothing was written. Use write_mode='merge' to update rows, or leave key= out to keep both."
-            ) from None
+            raise self._appended_before(error.diag.message_detail) from None
 
     def _staged(self, key: Sequence[str]) -> Staged:
         stage, rows = self.incoming.stage(self.plan.columns)
@@ -129,12 +157,11 @@ class TableWrite:
         return Staged(self.connection, self.table, stage, rows, self.plan.columns, key, *order)
 
     def _key_for_references(self, stored: StoredTable) -> Sequence[str]:
-        """Deleting a row and adding it again would break the foreign keys that point at it, or cascade through them."""
         key = self.options.key or stored.primary_key
         if not key or not set(key) <= {column.name for column in self.plan.columns}:
             raise ConfigError(
-                f"{', '.join(stored.referenced_by)} has a foreign key to {self.table}, so its rows have to be updated "
-                "in place. Set key= to the columns that identify a row of the source."
+                f"{', '.join(stored.referenced_by) or self.table} has a foreign key to {self.table}, so its rows have "
+                "to be updated in place. Set key= to the columns that identify a row of the source."
             )
         return key
 
@@ -179,6 +206,11 @@ class TableWrite:
     def _has_key_index(self, stored: StoredTable) -> bool:
         return any(set(columns) == set(self.options.key) for columns in stored.unique_keys)
 
+    @property
+    def _lacks_key(self) -> bool:
+        wanted = bool(self.options.key) and self.options.write_mode != "history"
+        return wanted and not (self.stored and self._has_key_index(self.stored))
+
     def _add_indexes(self) -> None:
         stored, table, key = self.stored, self.table.identifier, listed(self.options.key)
         added = [column.name for column in self.plan.added]
@@ -190,7 +222,7 @@ class TableWrite:
                     table=table,
                     key=key,
                 )
-        elif self.options.key and not (stored and self._has_key_index(stored)):
+        elif self._lacks_key:
             kind = "UNIQUE" if stored and stored.primary_key else "PRIMARY KEY"
             run(self.connection, f"ALTER TABLE {{table}} ADD {kind} ({{key}})", table=table, key=key)
         for column in self.plan.added:

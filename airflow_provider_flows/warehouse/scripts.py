@@ -2,7 +2,7 @@
 
 import re
 
-from airflow_provider_flows.warehouse.connection import Warehouse
+from airflow_provider_flows.warehouse.connection import Warehouse, begin
 from airflow_provider_flows.warehouse.inputs import Inputs, create_views, refuse_vanishing_views
 from airflow_provider_flows.warehouse.queries import Query
 
@@ -12,7 +12,8 @@ _TEMPORARY_VIEW = re.compile(r"\btemp(orary)?\s+(recursive\s+)?view\b", re.IGNOR
 
 def run_script(warehouse: Warehouse, query: Query, inputs: Inputs) -> int:
     """The number of rows that its statements wrote or deleted."""
-    with warehouse.connect() as connection, connection.transaction():
+    with warehouse.connect() as connection:
+        begin(connection, portable=False)
         if inputs:
             create_views(connection, inputs)
         cursor = connection.execute(query.script(connection))
@@ -24,4 +25,5 @@ def run_script(warehouse: Warehouse, query: Query, inputs: Inputs) -> int:
                 changed += result.rowcount
         if inputs and not _TEMPORARY_VIEW.search(query.text):
             refuse_vanishing_views(connection, inputs)
+        connection.commit()
         return changed

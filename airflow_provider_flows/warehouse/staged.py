@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from psycopg import sql
+from psycopg import Cursor, sql
 
 from airflow_provider_flows.records.names import ROW_ID
 from airflow_provider_flows.warehouse.connection import Connection, listed, run
@@ -56,6 +57,20 @@ class Staged:
             among=among,
         )
 
+    def repeated_key(self) -> str | None:
+        return self._first_key("{stage} GROUP BY {key} HAVING count(*) > 1")
+
+    def key_taken_outside(self, own: sql.Composable) -> str | None:
+        """An incoming key that belongs to a stored row which is not among `own`."""
+        rows = (
+            "{stage} AS incoming WHERE EXISTS (SELECT FROM {table} AS stored WHERE {same_key} AND ({own}) IS NOT TRUE)"
+        )
+        return self._first_key(rows, own=own)
+
+    def _first_key(self, rows: str, **parts: sql.Composable) -> str | None:
+        found = self._execute(f"SELECT ROW({{key}})::text FROM {rows} LIMIT 1", **parts).fetchone()
+        return f"({', '.join(self.key)})={found[0]}" if found else None
+
     def add_versions(self, absent: Sequence[str], now: sql.Literal) -> int:
         """Close the current rows that changed or are gone, and open a version for each key without one."""
         values = [column for column in self.columns if column.name not in (VALID_FROM, VALID_TO, ROW_ID)]
@@ -103,6 +118,9 @@ class Staged:
         return template.format(key=listed(self.key), stage=self.stage, latest=sql.SQL(", ").join(latest))
 
     def _run(self, template: str, **parts: sql.Composable) -> int:
+        return self._execute(template, **parts).rowcount
+
+    def _execute(self, template: str, **parts: sql.Composable) -> Cursor[tuple[Any, ...]]:
         same_key = (sql.SQL("stored.{0} = incoming.{0}").format(sql.Identifier(name)) for name in self.key)
         return run(
             self.connection,
@@ -114,4 +132,4 @@ class Staged:
             winners=self._winners(),
             same_key=sql.SQL(" AND ").join(same_key),
             **parts,
-        ).rowcount
+        )

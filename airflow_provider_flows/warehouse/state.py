@@ -5,7 +5,7 @@ Version N of the format is the SQL files of `migrations/N`, run in order of name
 
 from importlib.resources import files
 
-from psycopg import sql
+from psycopg import errors
 
 from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.warehouse.connection import Connection, lock, one
@@ -33,7 +33,20 @@ def ensure_schema(connection: Connection, schema: str) -> None:
     if not one(connection, exists, [schema]):
         lock(connection, f"schema {schema}")
         if not one(connection, exists, [schema]):
-            connection.execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(schema)))
+            _create_schema(connection, schema)
+
+
+def _create_schema(connection: Connection, schema: str) -> None:
+    statement = one(
+        connection, "SELECT format('CREATE SCHEMA %%I AUTHORIZATION %%I', %s::text, current_user)", [schema]
+    )
+    try:
+        connection.execute(statement)
+    except errors.InsufficientPrivilege as error:
+        raise ConfigError(
+            f"The connection's role may not create the schema {schema}: {error.diag.message_primary}. "
+            f"Have an administrator run: {statement}"
+        ) from None
 
 
 def _stored_version(connection: Connection) -> int:
