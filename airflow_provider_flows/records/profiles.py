@@ -1,11 +1,12 @@
 """What all the values of one column add up to."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from airflow_provider_flows.records.arrays import known_type
+from airflow_provider_flows.records.arrays import as_text, known_type, text_bytes
 from airflow_provider_flows.records.readings import POINT, Candidates, Reading
-from airflow_provider_flows.records.source import decimal_comma_of, typed_field
-from airflow_provider_flows.records.types import widen
+from airflow_provider_flows.records.source import decimal_comma_of, declared_type, typed_field
+from airflow_provider_flows.records.types import INTEGERS, widen
 
 
 class Profile:
@@ -17,6 +18,7 @@ class Profile:
         self._fields: list[pa.Field] = []
         # Files of one load may differ in their decimal mark, so each kind of text is judged apart.
         self._texts: dict[str | None, Candidates] = {}
+        self._short_numbers = True
 
     def observe(self, field: pa.Field, values: pa.Array) -> None:
         if field.type == pa.null():
@@ -29,6 +31,19 @@ class Profile:
             if kind not in self._texts:
                 self._texts[kind] = Candidates(kind)
             self._texts[kind].observe(values)
+        cells = self._texts.get(decimal_comma_of(field))
+        numbers = cells.may_be_numbers if cells and not known_type(field) else known_type(field) == "numeric"
+        self._short_numbers = self._short_numbers and (not numbers or _are_short(as_text(values)))
+
+    def is_plain(self, type_: str) -> bool:
+        """Whether Arrow can read every value as that type, exactly as PostgreSQL would."""
+        if self.type is None or type_ == "text":
+            return True
+        if type_ == "numeric":
+            known = {known_type(field) for field in self._fields}
+            return self._short_numbers and self.type in (*INTEGERS, "numeric") and known <= {None, *INTEGERS, "numeric"}
+        stated_as_text = any(declared_type(field) for field in self._fields)
+        return self.type == type_ and (type_ == "jsonb" or not stated_as_text)
 
     @property
     def type(self) -> str | None:
@@ -67,3 +82,12 @@ class Profile:
         """Changes when text that was already read as numbers would now be read otherwise."""
         readings = ((kind, candidates.number_reading) for kind, candidates in self._texts.items())
         return frozenset(each for each in readings if each[1].respell)
+
+
+def _are_short(numbers: pa.Array) -> bool:
+    """Whether they have no exponent, and at most 18 digits."""
+    if text_bytes(numbers.drop_null()).translate(None, b"0123456789-., "):
+        return False
+    if (pc.max(pc.binary_length(numbers)).as_py() or 0) <= 18:
+        return True
+    return not pc.any(pc.match_substring_regex(numbers, r"[1-9](?:\D*\d){18}|[.,]\d{20}")).as_py()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_provider_flows.records.arrays import matches
+from airflow_provider_flows.records.arrays import all_match, matches, text_bytes
 from airflow_provider_flows.reporting import shown
 
 _DAY = r"(?:[1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])-\d\d-\d\d"
@@ -27,7 +27,7 @@ class Reading:
     respell: Callable[[pa.Array], pa.Array] | None = None  # into what PostgreSQL reads
 
     def fits(self, text: pa.Array) -> bool:
-        if pc.all(matches(text, self.pattern)).as_py() is False:
+        if not all_match(text, self.pattern):
             return False
         try:
             self.parse(text)
@@ -82,7 +82,7 @@ _HINTS = (
 
 
 def trimmed(text: pa.Array) -> pa.Array:
-    return pc.ascii_trim(text, " ")
+    return pc.ascii_trim(text, " ") if b" " in text_bytes(text) else text
 
 
 def _odd_one(cells: pa.Array, reading: Reading, first_batch: bool) -> str | None:
@@ -123,6 +123,10 @@ class Candidates:
             self._no_number = _odd_one(text, numbers[-1] if self._decimal_comma != "unlikely" else numbers[0], first)
         if self._marked is None and COMMA in fitting and INTEGER not in fitting:
             self._marked = next(iter(text.filter(matches(text, ".*[.,].*"))[:1].to_pylist()), None)
+
+    @property
+    def may_be_numbers(self) -> bool:
+        return any(reading.type == "numeric" for reading in self._left)
 
     @property
     def ambiguous(self) -> bool:

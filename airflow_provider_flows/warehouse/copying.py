@@ -1,6 +1,6 @@
-"""From Arrow batches to the text of COPY, without any Python per cell."""
+"""From Arrow batches to the data of a COPY, without any Python per cell."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import psycopg
@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from psycopg import sql
 
-from airflow_provider_flows.records.arrays import as_text, joined, text_bytes
+from airflow_provider_flows.records.arrays import as_text, contiguous, text_bytes, value_bytes
 from airflow_provider_flows.records.fitting import fit
 from airflow_provider_flows.records.profiles import Profile
 from airflow_provider_flows.records.readings import trimmed
@@ -16,6 +16,7 @@ from airflow_provider_flows.records.rejects import MISSING, Rejects
 from airflow_provider_flows.records.source import decimal_comma_of
 from airflow_provider_flows.records.spool import POSITION
 from airflow_provider_flows.records.types import JSONS, NUMBERS, base_of
+from airflow_provider_flows.warehouse import binary_rows
 from airflow_provider_flows.warehouse.connection import Connection, listed
 from airflow_provider_flows.warehouse.planning import ORDER, Column
 
@@ -44,26 +45,42 @@ class Encoder:
         self._profiles = profiles
         self._rows_seen = 0
 
-    def encode(self, batch: pa.Table, columns: Sequence[Column]) -> bytes | memoryview:
-        texts = self._good_rows(batch, columns)
+    def is_binary(self, columns: Sequence[Column]) -> bool:
+        """Whether all the rows so far can go in the quicker format."""
+        return all(
+            column.type in binary_rows.TYPES and self._profiles[column.origin].is_plain(column.type)
+            for column in columns
+            if column.origin and column.origin != ORDER
+        )
+
+    @contextmanager
+    def copying(
+        self, connection: Connection, table: sql.Identifier, columns: Sequence[Column]
+    ) -> Iterator[Callable[[pa.Table], None]]:
+        """Gives the function that sends a batch."""
+        binary = self.is_binary(columns)
+        with copy_into(connection, table, columns, binary=binary) as copy:
+            copy.write(binary_rows.HEADER * binary)
+            yield lambda batch: copy.write(self.encode(batch, columns, binary))
+            copy.write(binary_rows.TRAILER * binary)
+
+    def encode(self, batch: pa.Table, columns: Sequence[Column], binary: bool = False) -> bytes | memoryview:
+        good = self._good_rows(batch, columns)
         self._rows_seen += batch.num_rows
-        self.rows += texts.num_rows
-        if not texts.num_rows:
+        self.rows += good.num_rows
+        if not good.num_rows:
             return b""
         cells = [
-            self._escaped(as_text(texts[column.name]), column)
-            if column.origin
-            else pa.scalar(column.constant, pa.string())
+            (
+                column.type,
+                self._without_nul(contiguous(good[column.name]), column) if column.origin else column.constant,
+            )
             for column in columns
         ]
-        if not any(column.origin for column in columns):
-            return ("\t".join(column.constant or "\\N" for column in columns) + "\n").encode() * len(texts)
-        lines = pc.binary_join_element_wise(*cells, "\t", null_handling="replace", null_replacement="\\N")
-        # One more, empty value puts a line end after the last row.
-        return memoryview(joined(pa.concat_arrays([lines, pa.array([""])]), "\n")).cast("B")
+        return binary_rows.binary_rows(cells, good.num_rows) if binary else _text_rows(cells)
 
     def _good_rows(self, batch: pa.Table, columns: Sequence[Column]) -> pa.Table:
-        """The text of each column under its stored name, without the rows that the table cannot hold."""
+        """The values of each column under its stored name, without the rows that the table cannot hold."""
         present = set(batch.column_names)
         texts: dict[str, pa.Array] = {POSITION: batch[POSITION]}
         faults: list[tuple[str, pa.Array]] = []
@@ -75,12 +92,12 @@ class Encoder:
                 continue
             if column.constant or not (origin or column.required):
                 continue
-            text = self._text(batch, origin, column) if origin in present else pa.nulls(batch.num_rows, pa.string())
+            text = self._values(batch, origin, column) if origin in present else pa.nulls(batch.num_rows)
             texts[column.name] = text
             if column.required and text.null_count:
                 faults.append((column.name, pc.if_else(pc.is_null(text), MISSING, pa.scalar(None, pa.string()))))
-            if column.fixed and origin in present and self._profiles[origin].type != column.type:
-                mended[column.name], reasons = fit(text, column.type)
+            if column.fixed and origin in present and self._profiles[origin].type not in (None, column.type):
+                mended[column.name], reasons = fit(as_text(text), column.type)
                 faults += [] if reasons is None else [(column.name, reasons)]
         good = pa.table(texts | mended)
         return good.filter(self._reject(pa.table(texts), faults)) if faults else good
@@ -94,14 +111,14 @@ class Encoder:
             good = pc.and_not(good, bad)
         return good
 
-    def _text(self, batch: pa.Table, origin: str, column: Column) -> pa.Array:
-        text, field = as_text(batch[origin]), batch.field(origin)
+    def _values(self, batch: pa.Table, origin: str, column: Column) -> pa.Array:
+        text, field = contiguous(batch[origin]), batch.field(origin)
         if not decimal_comma_of(field) or base_of(column.type) not in NUMBERS:
             return text
         return self._profiles[origin].number_reading(field).canonical(trimmed(text) if column.fixed else text)
 
-    def _escaped(self, text: pa.Array, column: Column) -> pa.Array:
-        if column.type in _PLAIN_TYPES:
+    def _without_nul(self, text: pa.Array, column: Column) -> pa.Array:
+        if column.type in _PLAIN_TYPES or text.type != pa.string():
             return text
         data = text_bytes(text)
         if b"\0" in data:
@@ -110,11 +127,25 @@ class Encoder:
             # An escaped backslash stands aside first, since `\\u0000` is no NUL. JSON has no bare control character.
             text = self._without(pc.replace_substring(text, "\\\\", "\1"), "\\u0000", "\\ufffd")
             text = pc.replace_substring(text, "\1", "\\\\")
-        for special, escape in _ESCAPES:
-            if special.encode() in data:
-                text = pc.replace_substring(text, special, escape)
         return text
 
     def _without(self, text: pa.Array, nul: str, replacement: str) -> pa.Array:
         self.nul_characters += pc.sum(pc.count_substring(text, nul)).as_py() or 0
         return pc.replace_substring(text, nul, replacement)
+
+
+def _text_rows(columns: Sequence[tuple[str, pa.Array | str | None]]) -> memoryview:
+    cells = [
+        _escaped(as_text(values), type_) if isinstance(values, pa.Array) else pa.scalar(values, pa.string())
+        for type_, values in columns
+    ]
+    lines = pc.binary_join_element_wise(*cells, "\t", null_handling="replace", null_replacement="\\N")
+    return value_bytes(pc.binary_join_element_wise(lines, "", "\n"))
+
+
+def _escaped(text: pa.Array, type_: str) -> pa.Array:
+    data = b"" if type_ in _PLAIN_TYPES else text_bytes(text)
+    for special, escape in _ESCAPES:
+        if special.encode() in data:
+            text = pc.replace_substring(text, special, escape)
+    return text

@@ -18,7 +18,7 @@ from airflow_provider_flows.records.rejects import Rejects
 from airflow_provider_flows.records.spool import Spool
 from airflow_provider_flows.warehouse.altering import add_columns, create_table
 from airflow_provider_flows.warehouse.connection import Connection, begin
-from airflow_provider_flows.warehouse.copying import Encoder, copy_into
+from airflow_provider_flows.warehouse.copying import Encoder
 from airflow_provider_flows.warehouse.incoming import scratch_name
 from airflow_provider_flows.warehouse.planning import Column
 
@@ -47,11 +47,12 @@ class HeadStart:
         self._guess = guess
         self._temporary = schema == "pg_temp"
         self._table = sql.Identifier(schema, scratch_name())
-        self._undo = "ROLLBACK TO head_start" if connection.info.transaction_status else "ROLLBACK"
+        self._nested = bool(connection.info.transaction_status)
         self._mutex = threading.Lock()
         self._watchdog: threading.Timer | None = None
         self._open_copy = ExitStack()
-        self._copy: psycopg.Copy | None = None
+        self._copy: Callable[[pa.Table], None] | None = None
+        self._binary = False
         self._columns: Sequence[Column] = ()
         self._respellings: dict[str, object] = {}
         self._encoder: Encoder | None = None
@@ -75,6 +76,9 @@ class HeadStart:
             self._stop_watching()
             try:
                 self._open_copy.close()
+                if self._encoder and self._nested:
+                    # Rows written inside a savepoint would not carry the xmin that the load records as its own.
+                    self._connection.execute("RELEASE head_start")
             except psycopg.Error:
                 self._abandon()
             encoder, self._encoder = self._encoder, None
@@ -98,13 +102,13 @@ class HeadStart:
                 return
         batches = [batch] if self._encoder else self._spool
         encoder = self._encoder or self._start(columns)
-        if self._copy is None or len(columns) > len(self._columns):
+        if self._copy is None or len(columns) > len(self._columns) or self._binary != encoder.is_binary(columns):
             self._open_copy.close()
             add_columns(self._connection, self._table, [each for each in columns if each not in self._columns])
-            self._columns = columns
-            self._copy = self._open_copy.enter_context(copy_into(self._connection, self._table, columns))
+            self._columns, self._binary = columns, encoder.is_binary(columns)
+            self._copy = self._open_copy.enter_context(encoder.copying(self._connection, self._table, columns))
         for each in batches:
-            self._copy.write(encoder.encode(each, self._columns))
+            self._copy(each)
         self._respellings = {name: profile.respellings for name, profile in self._spool.profiles.items()}
 
     def _still_right(self, columns: Sequence[Column]) -> bool:
@@ -120,7 +124,7 @@ class HeadStart:
         self._encoder = Encoder(self._spool.profiles, Rejects(0, str))
         self._columns, self._next_try = columns, 2 * self._spool.rows
         begin(self._connection)
-        if self._undo != "ROLLBACK":
+        if self._nested:
             self._connection.execute("SAVEPOINT head_start")
         create_table(self._connection, self._table, columns, temporary=self._temporary)
         return self._encoder
@@ -133,7 +137,7 @@ class HeadStart:
             with suppress(psycopg.Error):
                 self._open_copy.close()
             with suppress(psycopg.Error):
-                self._connection.execute(self._undo)
+                self._connection.execute("ROLLBACK TO head_start; RELEASE head_start" if self._nested else "ROLLBACK")
 
     def _stop_watching(self) -> None:
         if self._watchdog:

@@ -12,7 +12,7 @@ from airflow_provider_flows.records.rejects import Rejects
 from airflow_provider_flows.records.spool import POSITION, Spool
 from airflow_provider_flows.reporting import Progress
 from airflow_provider_flows.warehouse.connection import Connection, listed, run
-from airflow_provider_flows.warehouse.copying import Encoder, copy_into
+from airflow_provider_flows.warehouse.copying import Encoder
 from airflow_provider_flows.warehouse.head_start import Prefilled
 from airflow_provider_flows.warehouse.incoming import Incoming
 from airflow_provider_flows.warehouse.planning import Column, Field, Planner, ordered
@@ -67,13 +67,16 @@ class SpooledRows(Incoming):
             template = "INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE SELECT {names} FROM {stage}"
             names = listed(column.name for column in columns)
             return run(self.connection, template, table=table, names=names, stage=prefilled.table).rowcount
+        if not columns:  # COPY would take that to mean all of them
+            template = "INSERT INTO {table} SELECT FROM generate_series(1, {rows})"
+            return run(self.connection, template, table=table, rows=sql.Literal(self._spool.rows)).rowcount
         encoder = Encoder(self._spool.profiles, self._rejects.fork())
         progress = Progress("Wrote", self._spool.rows)
         try:
             if self._spool.rows:
-                with copy_into(self.connection, table, columns) as copy:
+                with encoder.copying(self.connection, table, columns) as send:
                     for batch in self._spool:
-                        copy.write(encoder.encode(batch, columns))
+                        send(batch)
                         progress.advance(batch.num_rows)
         except (psycopg.DataError, psycopg.errors.CheckViolation) as error:
             raise self._located(error, encoder) or error from None

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from airflow_provider_flows.records import flatten
 from airflow_provider_flows.records.names import assign_names, field_id
 from airflow_provider_flows.warehouse import head_start
-from tests.loading import load
+from tests.loading import cells, load
 
 seeded = settings(
     max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -116,3 +116,31 @@ def test_any_sequence_of_merges_equals_a_dict(db, loads, newest_by):
                 model[row["id"]] = row
     stored = {row["id"]: (row.get("rev"), row.get("v")) for row in db.dicts(f"TABLE {table}")}
     assert stored == {key: (row["rev"], row.get("v")) for key, row in model.items()}
+
+
+digits = st.text("0123456789", max_size=9)
+numbers = st.builds("{}{}.{}0".format, st.sampled_from(["", "-"]), st.integers(0, 10**8), digits) | st.sampled_from(
+    ["0", "-0.0", "999999999999999999", "0.0000000000000000001", "-10000.00010", "0.12345678901234567"]
+)
+moments = st.datetimes(datetime(1, 1, 2), datetime(9999, 12, 30))
+kinds = {
+    "boolean": st.sampled_from(["true", "FALSE"]),
+    "bigint": st.integers(-(2**63), 2**63 - 1).map(str),
+    "numeric": numbers,
+    "date": st.dates().map(date.isoformat),
+    "timestamp": moments.map(str),
+    "timestamptz": st.builds("{}{}".format, moments, st.sampled_from(["Z", "+05:30", "-08"])),
+    "text": texts,
+}
+
+
+@settings(seeded, max_examples=40)
+@given(rows=st.lists(st.fixed_dictionaries({name: st.none() | kind for name, kind in kinds.items()}), min_size=1))
+def test_binary_and_text_copy_store_the_same(db, rows):
+    columns = {name: [row[name] for row in rows] for name in kinds}
+    binary, text = next(tables), next(tables)
+    load(cells(**columns), table=binary)
+    # Only PostgreSQL can read this type, so every column of this load goes as text.
+    load(cells(**columns, address=["::1"] * len(rows)), table=text, types={"address": "inet"})
+    query = "SELECT row({})::text FROM {{}}".format(", ".join(f'"{name}"' for name in kinds))
+    assert db.column(query.format(binary)) == db.column(query.format(text))

@@ -105,7 +105,7 @@ def test_a_column_of_nulls_stays_undecided(db):
 def test_a_null_object_is_no_column(db):
     load([{"who": None}] * 5_000, [{"who": {"name": "a"}}] * 5_000)
     load([{"who": None}])
-    assert db.types("raw.t") == {"who__name": "text"}
+    assert db.dicts("TABLE raw.t") == [{"who__name": None}]
 
 
 def test_a_field_that_is_sometimes_an_object_loses_nothing(db):
