@@ -16,6 +16,7 @@ from airflow_provider_flows import (
     TransformSqlOperator,
 )
 from demo.local_airflow import LocalAirflow
+from tests.docs import run_example
 from tests.server import Server
 
 SECRET = "planted-S3CRET-9f"
@@ -127,3 +128,9 @@ def test_power_bi(db):
     assert names(db, PushRowsOperator, **place, source_table="mart.a", table="A") == [["mart.a"], ["powerbi W/D/A"]]
     assert names(db, CreateDatasetOperator, **place, tables={"A": "mart.a"}) == [["mart.a"], ["powerbi W/D/A"]]
     assert names(db, RefreshDatasetOperator, **place) == [[], ["powerbi W/D"]]
+
+
+def test_the_example_in_the_docs():
+    example = run_example("lineage.md")
+    assets = [*example["count"].inlets, *example["count"].outlets]
+    assert [asset.name for asset in assets] == ["raw.orders", "mart.order_counts"]

@@ -15,7 +15,6 @@ from airflow_provider_flows.scheduling.slots import DAY, HOUR, spelt
 from airflow_provider_flows.scheduling.table_file import PlannedTable, plan_tables
 from airflow_provider_flows.warehouse.overview import recent_seconds
 
-_CELLS = 60
 _FREE, _SLOT, _OVERRUN = "·", "█", "!"
 _DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
@@ -23,11 +22,12 @@ _DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 def _show(screen: Screen, tables: list[dict[str, Any]]) -> None:
     for conn_id in dict.fromkeys(table["conn_id"] for table in tables):
         own = sorted((each for each in tables if each["conn_id"] == conn_id), key=lambda each: each["offset_minutes"])
-        # Long enough for each table's first slot.
-        step = math.ceil(max(each["offset_minutes"] + each["takes_minutes"] for each in own) / _CELLS)
         share = sum(each["takes_minutes"] / each["every_minutes"] for each in own)
-        screen.heading(f"{conn_id}: slots take {share:.0%} of the time. A cell is {spelt(step)}, in UTC.")
-        screen.table(["Table", "Every", "Slot", "Median", "Last", _axis(step)], (_row(each, step) for each in own))
+        screen.heading(f"{conn_id}: slots take {share:.0%} of the time. A cell is a minute, in UTC.")
+        for start in sorted({each["offset_minutes"] // HOUR * HOUR for each in own}):
+            rows = [_row(each, cells) for each in own if _SLOT in (cells := _cells(each, start))]
+            screen.line("")
+            screen.table(["Table", "Every", "Slot", "Median", "Last", _axis(start)], rows)
     for note in dict.fromkeys(table["note"] for table in tables if table["note"]):
         screen.heading("Without measured times")
         screen.line(note)
@@ -40,26 +40,24 @@ def _show(screen: Screen, tables: list[dict[str, Any]]) -> None:
         screen.line(f"{table['table']} took {duration(_seconds(table))}, and its slot is {slot}. {advice}.")
 
 
-def _row(table: dict[str, Any], step: int) -> list[object]:
+def _cells(table: dict[str, Any], start: int) -> str:
+    """The hour from the minute `start` of the week."""
+    takes, needed = table["takes_minutes"], _seconds(table) / 60
+    since = ((minute - table["offset_minutes"]) % table["every_minutes"] for minute in range(start, start + HOUR))
+    return "".join(_SLOT if each < takes else _OVERRUN if each < needed else _FREE for each in since)
+
+
+def _row(table: dict[str, Any], cells: str) -> list[object]:
     measured = (duration(table[name]) if table["runs"] else None for name in ("median_seconds", "last_seconds"))
-    every, takes = table["every_minutes"], table["takes_minutes"]
-    cells = [_FREE] * _CELLS
-    for mark, length in ((_OVERRUN, math.ceil(_seconds(table) / 60)), (_SLOT, takes)):
-        for minute in range(_CELLS * step):
-            if (minute - table["offset_minutes"]) % every < length:
-                cells[minute // step] = mark
-    timeline = Text("".join(cells))
+    timeline = Text(cells)
     for mark, style in ((_FREE, "dim"), (_SLOT, "green"), (_OVERRUN, "bold red")):
         timeline.highlight_words([mark], style)
-    return [table["table"], spelt(every), spelt(takes), *measured, timeline]
+    return [table["table"], spelt(table["every_minutes"]), spelt(table["takes_minutes"]), *measured, timeline]
 
 
-def _axis(step: int) -> str:
-    def label(minute: int) -> str:
-        day = f"{_DAYS[minute // DAY]} " if _CELLS * step > DAY else ""
-        return f"{day}{minute % DAY // HOUR:02}:{minute % HOUR:02}"
-
-    return "".join(label(cell * step).ljust(15) for cell in range(0, _CELLS, 15))
+def _axis(start: int) -> str:
+    day, hour = divmod(start // HOUR, DAY // HOUR)
+    return "".join(f"{_DAYS[day]} {hour:02}:{minute:02}".ljust(15) for minute in range(0, HOUR, 15))
 
 
 def _seconds(table: dict[str, Any]) -> float:

@@ -12,6 +12,7 @@ from airflow_provider_flows.rest.links import standard_link
 from airflow_provider_flows.rest.pages import Page
 
 _DEEPEST = 6
+_WIDEST_ENVELOPE = 20
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ def candidates(document: Any) -> list[Candidate]:
 
 def likely_records(document: Any) -> str | None:
     """None where the reply is itself the list, or itself a record."""
-    if not starts_with(document, "{") or "id" in opened(document):
+    members = opened(document) if starts_with(document, "{") else {}
+    if not members or "id" in members or len(members) > _WIDEST_ENVELOPE:
         return None
     return next((each.path for each in candidates(document) if each.fields or not each.rows), None)
 

@@ -1,7 +1,6 @@
 """What a load would store, worked out from its first rows by the writer's own parts. Nothing is written."""
 
 import logging
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -10,6 +9,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 from psycopg import sql
 
+from airflow_provider_flows.records.arrays import as_text
 from airflow_provider_flows.records.flatten import flatten
 from airflow_provider_flows.records.rejects import Rejects
 from airflow_provider_flows.records.source import BadRow, Records, Source
@@ -27,8 +27,6 @@ from airflow_provider_flows.warehouse.spooled_rows import expect_read_fields, fi
 from airflow_provider_flows.warehouse.transactions import constants_of
 
 log = logging.getLogger(__name__)
-
-_UNESCAPED = {"\\\\": "\\", "\\t": "\t", "\\n": "\n", "\\r": "\r"}
 
 
 @dataclass(frozen=True)
@@ -109,7 +107,7 @@ class Rehearsal:
             result = resources.enter_context(Spool()).extend(batches)
             types = {name: profile.type for name, profile in result.profiles.items()}
             columns = [Column(name, type_ or "text", origin=name) for name, type_ in types.items()]
-            rows = self._encoded(result, columns, Encoder(result.profiles, counted))
+            rows = _Sampler(result.profiles, counted).first(result, columns, self.shown)
             title = getattr(step, "__name__", str(step)) if step else "As read"
             self.steps.append(_sample(title, result.rows, types, rows))
         return result
@@ -142,11 +140,12 @@ class Rehearsal:
     def _table(
         self, planner: Planner, spool: Spool, fields: Sequence[Field], names: Mapping[str, str], rejects: Rejects
     ) -> None:
-        columns, encoder = self._planned(planner, fields, names, empty=not spool.rows), Encoder(spool.profiles, rejects)
+        columns = self._planned(planner, fields, names, empty=not spool.rows)
+        sampler = _Sampler(spool.profiles, rejects)
         unseen = {each.name for each in fields if each.type is None and each.name not in planner.notes.types}
         types = {each.name: None if each.name in unseen and not each.fixed else each.type for each in columns}
-        rows = self._encoded(spool, columns, encoder)
-        self.tables.append(_sample(str(planner.table), encoder.rows, types, rows))
+        rows = sampler.first(spool, columns, self.shown)
+        self.tables.append(_sample(str(planner.table), sampler.rows, types, rows))
 
     def _planned(
         self, planner: Planner, fields: Sequence[Field], names: Mapping[str, str], *, empty: bool
@@ -159,10 +158,20 @@ class Rehearsal:
         )
         return [column for column in plan.columns if column not in planner.constants]
 
-    def _encoded(self, spool: Spool, columns: Sequence[Column], encoder: Encoder) -> list[list[str | None]]:
-        """The first rows as COPY would be given them. All are encoded, so that a bad one shows."""
-        lines = b"".join(encoder.encode(batch, columns) for batch in spool).split(b"\n", self.shown)[:-1]
-        return [list(map(_cell, line.decode().split("\t"))) if columns else [] for line in lines]
+
+class _Sampler(Encoder):
+    def first(self, spool: Spool, columns: Sequence[Column], most: int) -> list[list[str | None]]:
+        """The first rows as COPY would be given them. All are checked and counted, so that a bad one shows."""
+        rows: list[list[str | None]] = []
+        for batch in spool:
+            good = self._good_rows(batch, columns)
+            self.rows += good.num_rows
+            head = good.slice(0, most - len(rows))
+            texts = pa.table({name: as_text(head[name]) for name in head.column_names})
+            for row in texts.to_pylist():
+                cells = (row.get(column.name) for column in columns)
+                rows.append([text and text.replace("\0", "\ufffd") for text in cells])
+        return rows
 
 
 def first_rows(source: Source) -> list[Records | pa.Table | BadRow]:
@@ -187,7 +196,3 @@ def _planner(load: Load, connection: Connection | None) -> Planner:
 
 def _sample(name: str, count: int, types: Mapping[str, str | None], rows: Iterable[Sequence[str | None]]) -> Sample:
     return Sample(name, count, types, [dict(zip(types, row, strict=True)) for row in rows])
-
-
-def _cell(text: str) -> str | None:
-    return None if text == "\\N" else re.sub(r"\\[\\tnr]", lambda escape: _UNESCAPED[escape[0]], text)

@@ -195,6 +195,7 @@ ROWS = [{"id": 1}, {"id": 2}]
     [
         (ROWS, {}, None, "None"),
         ({"id": 1, "lines": ROWS}, {}, None, "None"),
+        ({**dict.fromkeys("abcdefghijklmnopqrstu", 0), "Id": 1, "ships": []}, {}, None, "None"),
         ({"value": ROWS, "@odata.nextLink": "/2"}, {}, "value", "None"),
         (ROWS, {"X-Total-Count": "9"}, None, 'OffsetPages(2, total="header:X-Total-Count")'),
         ({"a-b": ROWS, "_links": {"next": {"href": "/2"}}}, {}, '"a-b"', 'NextUrlPages("_links.next.href")'),
