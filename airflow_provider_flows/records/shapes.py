@@ -5,6 +5,7 @@ those. When a batch does not fit, it learns from that batch and decodes again. N
 with a fraction are never parsed at all: they stay the text that the source sent.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
@@ -45,13 +46,14 @@ def raw_text(items: Sequence[msgspec.Raw | bytes]) -> pa.Array:
 class Shape:
     """What has been seen at one path. Values for which `keep_whole(path)` holds stay JSON."""
 
-    def __init__(self, keep_whole: Callable[[Path], bool], path: Path = ()) -> None:
+    def __init__(self, keep_whole: Callable[[Path], bool], path: Path = (), leaves: set[Path] | None = None) -> None:
         if len(path) > MAX_DEPTH:
             raise DataError(
                 f"Objects under {path[0]!r} nest more than {MAX_DEPTH} deep. Pin that field to jsonb with types=."
             )
         self._keep_whole = keep_whole
         self._path = path
+        self._leaves = set() if leaves is None else leaves  # of the whole record, so that a limit is met early
         self._id = field_id(*path)
         self._whole = bool(path) and keep_whole(path)
         self._kinds: set[type] = set()
@@ -88,13 +90,11 @@ class Shape:
 
     def _learn_fields(self, objects: list[dict[str, Any]]) -> None:
         keys = dict.fromkeys(chain.from_iterable(objects))
-        self._check_width(len(keys))
+        if len(keys) > MAX_COLUMNS:
+            raise _too_wide(self._path)
         for key in keys:
-            if key not in self._fields:
-                self._fields[key] = Shape(self._keep_whole, (*self._path, key))
-            self._fields[key]._learn([each[key] for each in objects if key in each])
+            self._field(key)._learn([each[key] for each in objects if key in each])
         self.width = sum(field.width for field in self._fields.values()) or 1
-        self._check_width(self.width)
         names = {f"f{number}": key for number, key in enumerate(self._fields)}
         members = [
             (name, field._type, _NULL if field._type is msgspec.Raw else None)
@@ -109,13 +109,16 @@ class Shape:
         else:
             self._type = self._struct | None
 
-    def _check_width(self, columns: int) -> None:
-        if columns > MAX_COLUMNS:
-            where = f"The objects in {'.'.join(self._path)!r}" if self._path else "The records"
-            raise DataError(
-                f"{where} have over {MAX_COLUMNS:,} different fields, more than a PostgreSQL table holds. "
-                "Keep an object whole by pinning it to jsonb with types=, or land the records with raw=True."
-            )
+    def _field(self, key: str) -> "Shape":
+        if key not in self._fields:
+            path = (*self._path, key)
+            self._fields[key] = Shape(self._keep_whole, path, self._leaves)
+            self._leaves.discard(self._path)
+            self._leaves.add(path)
+            if len(self._leaves) > MAX_COLUMNS:
+                objects = Counter(leaf[:length] for leaf in self._leaves for length in range(len(leaf)))
+                raise _too_wide(max((each for each in objects if objects[each] > 0.75 * MAX_COLUMNS), key=len))
+        return self._fields[key]
 
     def _columns(self, values: Sequence[Any]) -> Iterator[Column]:
         if self._type is msgspec.Raw:
@@ -138,10 +141,7 @@ class Shape:
 
     def _dict_columns(self, objects: list[dict[str, msgspec.Raw]]) -> Iterator[Column]:
         for key in dict.fromkeys(chain.from_iterable(objects)):
-            if key not in self._fields:
-                self._fields[key] = Shape(self._keep_whole, (*self._path, key))
-                self._check_width(len(self._fields))
-            yield from self._fields[key].read(json_array([each.get(key, _NULL) for each in objects]))
+            yield from self._field(key).read(json_array([each.get(key, _NULL) for each in objects]))
 
     def _scalar_column(self, values: Sequence[Any]) -> Iterator[Column]:
         try:
@@ -188,7 +188,7 @@ class Shape:
     @cached_property
     def _objects(self) -> "Shape":
         """Reads the objects among values of several kinds."""
-        return Shape(self._keep_whole, self._path)
+        return Shape(self._keep_whole, self._path, self._leaves)
 
     def _numbers(self, text: pa.Array) -> Column:
         try:
@@ -199,6 +199,15 @@ class Shape:
     def _plain(self, values: pa.Array) -> Column:
         values = pa.nulls(len(values)) if values.null_count == len(values) else values
         return pa.field(self._id, values.type), values
+
+
+def _too_wide(path: Path) -> DataError:
+    """`path` is the object that holds most of the fields."""
+    where = f", most of them in {'.'.join(path)!r}" if path else ""
+    return DataError(
+        f"The records have over {MAX_COLUMNS:,} different fields{where}, more than a PostgreSQL table holds. "
+        "Keep an object whole by pinning it to jsonb with types=, or land the records with raw=True."
+    )
 
 
 def _split(data: bytes, separator: bytes) -> pa.Array:

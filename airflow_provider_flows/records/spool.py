@@ -1,8 +1,10 @@
 """Holds a load's rows on disk, as source text, until all have been seen and their types are known."""
 
+import io
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -21,7 +23,7 @@ class Spool:
     def __init__(self) -> None:
         self.rows = 0
         self.profiles: dict[str, Profile] = {}
-        self._file = tempfile.TemporaryFile(prefix="flows-", buffering=0)  # noqa: SIM115
+        self._file = scratch_file()
         self._ends: list[int] = []
         self._first_row_id: int | None = None
 
@@ -75,18 +77,28 @@ class Spool:
         encoded = pa.BufferOutputStream()
         with pa.ipc.new_stream(encoded, batch.schema) as writer:
             writer.write_table(batch)
-        rest = memoryview(encoded.getvalue())
-        try:
-            self._file.seek(0, 2)
-            while rest:
-                rest = rest[self._file.write(rest) :]
-        except OSError as error:
-            raise no_room(error) from None
+        self._file.seek(0, 2)
+        self._file.write(encoded.getvalue())
+        self._file.flush()
         self._ends.append(self._file.tell())
         self.rows += batch.num_rows
 
 
-def no_room(error: OSError) -> TransientError:
+def scratch_file() -> io.BufferedRandom:
+    """A file without a name. A full disk is reported as such, even by the flush that closes it."""
+    with tempfile.TemporaryFile(prefix="flows-", buffering=0) as file:
+        return io.BufferedRandom(_ScratchFile(os.dup(file.fileno()), "r+"))
+
+
+class _ScratchFile(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            raise _no_room(error) from None
+
+
+def _no_room(error: OSError) -> TransientError:
     return TransientError(
         f"Cannot hold the load's rows in {tempfile.gettempdir()}: {error.strerror}. Nothing was written. "
         "Free space there, or point TMPDIR at a larger disk."

@@ -1,6 +1,5 @@
 """Incoming rows in the binary format of COPY, which pass from one PostgreSQL to another without being read."""
 
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import IO
@@ -9,7 +8,7 @@ import psycopg
 from psycopg import sql
 
 from airflow_provider_flows.records.rejects import Rejects
-from airflow_provider_flows.records.spool import no_room
+from airflow_provider_flows.records.spool import scratch_file
 from airflow_provider_flows.records.types import widen
 from airflow_provider_flows.reporting import Progress
 from airflow_provider_flows.warehouse.altering import create_table
@@ -39,7 +38,7 @@ def write_copy(
         types = dict(described)
         if any(each.fixed and each.origin and widen(types[each.origin], each.type) != each.type for each in columns):
             return None
-        spool = resources.enter_context(tempfile.TemporaryFile(prefix="flows-"))
+        spool = resources.enter_context(scratch_file())
         # Nobody can see a table that does not exist yet, so it takes the rows while they are read.
         early = _as_they_are(columns, described) if forecast.stored is None else None
         with transaction.stages("read"), closing(iter(rows)) as chunks:
@@ -144,11 +143,8 @@ def _as_they_are(columns: Sequence[Column], described: Described) -> list[Column
 def _spooled(chunks: Iterable[bytearray], spool: IO[bytes], rows: CopyOut) -> Iterator[bytearray]:
     progress = Progress("Read")
     for chunk in chunks:
-        try:
-            spool.write(chunk)
-            spool.flush()
-        except OSError as error:
-            raise no_room(error) from None
+        spool.write(chunk)
+        spool.flush()
         progress.advance(rows.count - progress.rows)
         yield chunk
 

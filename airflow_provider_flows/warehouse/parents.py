@@ -1,7 +1,6 @@
 """The rows of a `for_each` SELECT, for each of which a source is asked something."""
 
 import json
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -13,6 +12,7 @@ from psycopg import sql
 from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.records.names import shorten
 from airflow_provider_flows.records.source import typed_field
+from airflow_provider_flows.records.spool import scratch_file
 from airflow_provider_flows.records.types import INTEGERS, base_of
 from airflow_provider_flows.warehouse.catalog import describe
 from airflow_provider_flows.warehouse.connection import Warehouse, transaction
@@ -54,10 +54,10 @@ class Parents:
         schema = pa.schema(typed_field(stored_name(column), type_) for column, type_ in self.types.items())
         texts = sql.SQL(", ").join(sql.SQL("{}::text").format(sql.Identifier(column)) for column in self.types)
         query = sql.SQL("SELECT to_json(ARRAY[{}])::text FROM ({}) AS parents").format(texts, self._select)
-        with tempfile.TemporaryFile("w+", encoding="utf-8", prefix="flows-") as file:
+        with scratch_file() as file:
             with self._warehouse.connect() as connection, transaction(connection):
                 connection.execute("SET TRANSACTION READ ONLY")
-                file.writelines(f"{row}\n" for (row,) in connection.cursor().stream(query))
+                file.writelines(f"{row}\n".encode() for (row,) in connection.cursor().stream(query))
             file.seek(0)
             for line in file:
                 yield Parent(dict(zip(self.types, json.loads(line), strict=True)), self.types, schema)

@@ -250,5 +250,5 @@ def test_arrow_types_map_to_their_twins(db):
 
 
 def test_too_many_fields_are_refused_with_the_way_out(db):
-    with pytest.raises(AirflowFailException, match=r"'by_id' have over 1,600.*jsonb"):
+    with pytest.raises(AirflowFailException, match=r"over 1,600 .* in 'by_id'.*jsonb"):
         load([{"by_id": {str(number): 1}} for number in range(2_000)])
