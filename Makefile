@@ -7,7 +7,7 @@ BIN = $(abspath $(VENV))/bin
 UV = "$(BIN)/uv" --quiet --system-certs
 INSTALL = $(UV) pip install --compile-bytecode
 
-.PHONY: help demo ui test test-e2e lint format bench wheel-check postgres
+.PHONY: help demo ui test test-kills test-e2e lint format bench wheel-check postgres
 .PRECIOUS: $(VENV)/.extra-%
 
 help:  ## List the targets
@@ -21,6 +21,9 @@ ui: $(VENV)/.extra-demo postgres  ## Run Airflow and its UI with the example DAG
 
 test: $(VENV)/.extra-test postgres  ## Run the tests (ARGS go to pytest)
 	"$(BIN)/python" -m pytest -n auto --maxprocesses 4 $(ARGS)
+
+test-kills: $(VENV)/.extra-test postgres  ## Kill 200 loads at seeded points, across operators and modes, and retry each
+	FLOWS_KILLS=200 "$(BIN)/python" -m pytest tests/faults/test_kills.py $(ARGS)
 
 test-e2e: $(VENV)/.extra-e2e postgres  ## Test under a real scheduler with two Celery workers, and in a browser
 	"$(BIN)/python" -m pytest tests/e2e $(ARGS)

@@ -1,0 +1,58 @@
+"""Tasks in processes of their own, forked from one that has the imports loaded."""
+
+import multiprocessing.connection
+import os
+import resource
+import signal
+import tempfile
+
+from tests.faults.scenarios import execute
+
+_PRELOADED = [
+    __name__,
+    "airflow_provider_flows.databases.transfer",
+    "airflow_provider_flows.files.source",
+    "airflow.sdk.execution_time.supervisor",
+    "airflow.sdk.execution_time.task_runner",
+    "airflow_provider_flows.hooks.databases",
+    "airflow_provider_flows.operators.file",
+    "tests.auth.preloaded",
+]
+
+
+class Child:
+    """Runs the task under `limits`, and then waits to be killed."""
+
+    def __init__(self, task, limits=None):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(_PRELOADED)
+        self._results, sender = context.Pipe(duplex=False)
+        self.process = context.Process(target=_work, args=[sender, dict(os.environ), task, limits or {}])
+
+    def __enter__(self):
+        self.process.start()
+        return self
+
+    def __exit__(self, *error):
+        self.process.kill()
+        self.process.join()
+
+    def result(self):
+        """The summary, or the error as text."""
+        multiprocessing.connection.wait([self._results, self.process.sentinel], 180)
+        assert self._results.poll(), f"The task hung or crashed (exit code {self.process.exitcode})"
+        return self._results.recv()
+
+
+def _work(sender, environment, task, limits):
+    os.environ.update(environment)
+    tempfile.tempdir = environment["FLOWS_TEST_TMPDIR"]
+    for stream in (1, 2):  # a limit on the size of files would also apply to the one that captures the log
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    for kind, limit in limits.items():
+        resource.setrlimit(kind, (limit, limit))
+    try:
+        sender.send(execute(*task))
+    except Exception as error:
+        sender.send(f"{type(error).__name__}: {error}"[:2000])
+    signal.pause()
