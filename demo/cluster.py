@@ -149,6 +149,8 @@ class Cluster(ExitStack):
 
     def _is_healthy(self) -> bool:
         try:
+            # The workers' API is built at its first request, for which the first task would wait several seconds.
+            self._session.get(f"{self.url}/execution/health", timeout=120).raise_for_status()
             health = self.api("GET", "monitor/health")
         except requests.ConnectionError:
             return False

@@ -28,7 +28,7 @@ def page(cluster):
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=OFFLINE)
-        page = browser.new_page(base_url=cluster.url, viewport={"width": 1280, "height": 720}, locale="en-US")
+        page = browser.new_page(base_url=cluster.url, viewport={"width": 1440, "height": 720}, locale="en-US")
         page.set_default_timeout(PATIENCE_MS)
         page.goto("/")
         page.locator("[name=username]").fill(ADMIN)

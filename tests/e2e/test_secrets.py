@@ -23,6 +23,6 @@ def test_no_secret_is_in_a_log_an_xcom_or_a_rendered_field(cluster, dag, service
 
     assert len(issued) >= 2
     assert "The key *** may not read this" in "".join(places.values())
-    for tables, sign in {"xcom": "rows_written", "rendered_task_instance_fields": "raw.payments"}.items():
+    for tables, sign in {"xcom": "rows_written", ("rtif", "rendered_task"): "raw.payments"}.items():
         assert any(sign in text for place, text in places.items() if place.startswith(tables))
     assert [(place, secret) for place, text in places.items() for secret in spellings if secret in text] == []
