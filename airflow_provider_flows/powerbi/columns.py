@@ -32,7 +32,7 @@ _INT64 = Limit(
     "{v} NOT BETWEEN -9223372036854775807 AND 9223372036854775806", "is out of range", "Mend it in SQL, " + _AS_TEXT
 )
 _DECIMAL = Limit("{v} NOT BETWEEN -922337203685477.5807 AND 922337203685477.5807", _INT64.reason, _INT64.way_out)
-_PLACES = Limit("min_scale({v}) > 4", "has more than 4 decimal places", _WHOLE.way_out)
+PLACES = Limit("min_scale({v}) > 4", "has more than 4 decimal places", _WHOLE.way_out)
 _DIGITS = Limit(
     "CASE WHEN abs({v}::numeric) BETWEEN 1e-307 AND 1.79769313486231e308 "
     "THEN {v}::float8::numeric <> {v} AND {v}::float8::text::numeric <> {v} ELSE {v} <> 0 END",
@@ -62,7 +62,7 @@ class _Kind:
 
 
 _NUMBERS: dict[str, tuple[Limit, ...]] = {
-    "Decimal": (_FINITE, _DECIMAL, _PLACES),
+    "Decimal": (_FINITE, _DECIMAL, PLACES),
     "Double": (_FINITE, _DIGITS),
     "Int64": (_FINITE, _WHOLE, _INT64),
 }
@@ -113,6 +113,7 @@ class Column:
         first = current or ("Double" if (described.scale or 0) > 4 else None)
         self._order = sorted(self._types, key=lambda data_type: data_type != first)
         self.first_limits = self._types[self._order[0]]
+        self.is_open_decimal = self._kind is _NUMERIC and not given
 
     @property
     def copied(self) -> sql.Composable:

@@ -13,9 +13,9 @@ import msgspec
 from airflow_provider_flows.errors import ConfigError, FlowsError, PermanentError, TransientError
 from airflow_provider_flows.powerbi.ledger import Entry, Ledger
 from airflow_provider_flows.powerbi.outbox import BATCH_BYTES, BATCH_ROWS, Outbox
-from airflow_provider_flows.powerbi.outcomes import Invalid, NotFound, OutcomeUnknown, TooLarge
+from airflow_provider_flows.powerbi.outcomes import Invalid, NoSuchColumn, OutcomeUnknown, TooLarge
 from airflow_provider_flows.powerbi.quota import HOUR, HOURLY_ROWS, POSTS, Quota
-from airflow_provider_flows.powerbi.target import DECLARE, Target
+from airflow_provider_flows.powerbi.target import Target
 from airflow_provider_flows.powerbi.workspaces import SETTLE_SECONDS
 from airflow_provider_flows.reporting import Progress
 
@@ -39,10 +39,22 @@ class Plan:
     last: int
     sent: int = 0
     definition: dict[str, Any] | None = None  # to put before clearing
+    spare_definition: dict[str, Any] | None = None  # to put if a table that was made elsewhere lacks a column
     clear: bool = False
     settle_until: float | None = None  # set once a request has gone unanswered
     reloads_left: int = RELOADS
     created: bool = False
+
+    def reload(self) -> None:
+        self.first, self.last, self.sent, self.clear = 0, self.rows, 0, True
+
+    def redefine(self) -> None:
+        log.warning(
+            "The table lacks a column, so it is redefined with the source's columns and reloaded. It was made "
+            "elsewhere: if it had measures or formats, declare them in a CreateDatasetOperator."
+        )
+        self.definition, self.spare_definition = self.spare_definition, None
+        self.reload()
 
 
 class Delivery:
@@ -66,11 +78,20 @@ class Delivery:
                     return
                 except OutcomeUnknown as error:
                     self._start_over(error)
+                except NoSuchColumn:
+                    if not self.plan.spare_definition:
+                        raise
+                    self.plan.redefine()
 
     def append(self) -> None:
         """Send the rest. What others appended cannot be sent again, so doubt is final."""
         try:
             self._send()
+        except NoSuchColumn as error:
+            raise ConfigError(
+                f"{error} Changing the columns of table {self.target.name!r} may cost its rows. Push all the rows that "
+                "it should hold with write_mode='replace', or leave the column out."
+            ) from None
         except (OutcomeUnknown, Invalid) as error:
             self._outbox.discard()
             raise PermanentError(
@@ -88,7 +109,7 @@ class Delivery:
         if not plan.reloads_left:
             raise OutcomeUnknown(f"{error} The outcome is unknown. Run the task again.") from None
         log.warning("%s It may have been carried out, so the table is cleared and pushed again.", error)
-        plan.first, plan.last, plan.sent, plan.clear = 0, plan.rows, 0, True
+        plan.reload()
         plan.reloads_left -= 1
         # A service that kept us waiting is slow, so the request gets as long again to land.
         plan.settle_until = now + max(SETTLE_SECONDS, now - self._asked_at)
@@ -122,12 +143,6 @@ class Delivery:
                     raise
                 max_bytes = len(batch.json) // 2
                 continue
-            except NotFound as error:
-                if "column" in str(error).partition(" with 404")[2].lower():
-                    raise ConfigError(
-                        f"Table {self.target.name!r} lacks a column of the source. {DECLARE} {error}"
-                    ) from None
-                raise
             plan.sent += batch.rows
             progress.advance(batch.rows)
 

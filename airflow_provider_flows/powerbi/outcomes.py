@@ -25,6 +25,10 @@ class NotFound(Refused):
     """There is no such thing, or not yet."""
 
 
+class NoSuchColumn(NotFound):
+    """A row has a column that the table lacks."""
+
+
 class Busy(Refused):
     """The model is being refreshed."""
 

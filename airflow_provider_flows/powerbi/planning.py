@@ -15,6 +15,7 @@ from airflow_provider_flows.powerbi.own_datasets import created_as
 from airflow_provider_flows.powerbi.snapshot import Snapshot
 from airflow_provider_flows.powerbi.target import FIFO_ROWS, Target, check_room
 from airflow_provider_flows.powerbi.workspaces import SETTLE_SECONDS
+from airflow_provider_flows.reporting import shown
 from airflow_provider_flows.warehouse.connection import Connection
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,8 @@ class Planner:
         self._options = options
         self._before = ledger.contents()
         self._declared = self._before.declared or {}
-        self._is_ours = bool(self._declared or created_as(connection, target.dataset))
+        was_put = self._before.definition and not listed
+        self._is_ours = bool(self._declared or was_put or created_as(connection, target.dataset))
         self._definition = (self._before.definition if self._is_ours else None) or listed
         self._types = types_in(self._definition)
 
@@ -45,6 +47,8 @@ class Planner:
         pinned = {**self._declared.get("types", {}), **options.types}
         snapshot = Snapshot(self._connection, source, pinned, self._types, keep_types=appending or not self._is_ours)
         snapshot.check_names(types=options.types, formats=options.formats)
+        if not (self._is_ours or self._definition):
+            self._check_places(snapshot)
         return self._append(snapshot) if appending else self._replace(snapshot)
 
     def _replace(self, snapshot: Snapshot) -> Plan:
@@ -59,6 +63,11 @@ class Planner:
         outbox = snapshot.outbox()
         digest, held = outbox.digest(), self._ledger.held()
         plan = Plan(outbox=outbox.id, rows=outbox.rows, last=outbox.rows, definition=definition, clear=True)
+        if not (self._is_ours or self._definition):
+            plan.spare_definition = table_definition({"name": options.table}, snapshot.types, options.formats)
+            if self._target.lacks_any(snapshot.types):
+                plan.redefine()
+                definition = plan.definition
         if before.unanswered:
             plan.settle_until = self._target.dataset.api.clock.now() + SETTLE_SECONDS
         gained = add_gained_rows(outbox, digest, held) if held and not (definition or options.full_reload) else None
@@ -85,8 +94,16 @@ class Planner:
             return definition if definition != table_definition(earlier, self._types, {}) else None
         if formats:
             log.warning("The table was made elsewhere and keeps its formats, unless CreateDatasetOperator declares it.")
-        self._target.check_has_columns(list(types))
         return None
+
+    def _check_places(self, snapshot: Snapshot) -> None:
+        """Where the table's types are unknown, a column may be a Decimal, which cuts a number off in silence."""
+        for name, value in snapshot.past_four_places():
+            raise DataError(
+                f"Column {name!r}: {shown(value)} has more than 4 decimal places, which a Decimal column would cut off. "
+                f"Table {self._options.table!r} was made elsewhere, and Power BI does not tell its types. If the column "
+                f"is a Double there, say so with types={{{name!r}: 'Double'}}. Otherwise round it in SQL."
+            )
 
     def _append(self, snapshot: Snapshot) -> Plan:
         options, outbox = self._options, snapshot.outbox()

@@ -1,12 +1,12 @@
 """One reading of a push's source, in a temporary table, so that the values that are checked are the ones sent."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 from psycopg import sql
 
 from airflow_provider_flows.errors import ConfigError
-from airflow_provider_flows.powerbi.columns import Column, Limit, columns_of
+from airflow_provider_flows.powerbi.columns import PLACES, Column, Limit, columns_of
 from airflow_provider_flows.powerbi.outbox import Outbox
 from airflow_provider_flows.warehouse.connection import Connection, one, run
 
@@ -55,6 +55,12 @@ class Snapshot:
         for option, columns in options.items():
             for name in columns.keys() - self.types.keys():
                 raise ConfigError(f"{option} names {name!r}, which is no column of the source. Mend its spelling.")
+
+    def past_four_places(self) -> Iterator[tuple[str, str]]:
+        """The `numeric` columns without a given type that Power BI's Decimal would round, each with an example."""
+        for column in self._columns:
+            if column.is_open_decimal and (example := self._example(column, PLACES)):
+                yield column.name, example
 
     def outbox(self) -> Outbox:
         members = _COMMA.join(column.member for column in self._columns)

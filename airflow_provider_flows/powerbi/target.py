@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +14,6 @@ log = logging.getLogger(__name__)
 
 MAX_ROWS = 5_000_000
 FIFO_ROWS = 200_000
-DECLARE = (
-    "It was made elsewhere, and redefining it unseen could cost its measures and formats. Leave the column out, or "
-    "declare the table with its measures in a CreateDatasetOperator and push again with write_mode='replace'."
-)
 
 
 @dataclass(frozen=True)
@@ -33,13 +30,12 @@ class Target:
         rows = self._ask(f'EVALUATE ROW("rows", COUNTROWS({self._dax_name}))')
         return int(rows[0]["[rows]"] or 0) if rows and "[rows]" in rows[0] else None
 
-    def check_has_columns(self, names: list[str]) -> None:
+    def lacks_any(self, columns: Iterable[str]) -> bool:
         """As far as one of its rows tells."""
         for row in self._ask(f"EVALUATE TOPN(1, {self._dax_name})")[:1]:
             present = {key.partition("[")[2][:-1].replace("]]", "]") for key in row}
-            for name in names:
-                if name.replace("]]", "]") not in present:
-                    raise ConfigError(f"Table {self.name!r} has no column {name!r}, only {sorted(present)}. {DECLARE}")
+            return any(name.replace("]]", "]") not in present for name in columns)
+        return False
 
     @property
     def _dax_name(self) -> str:

@@ -101,9 +101,6 @@ def test_a_table_made_elsewhere_keeps_its_definition(powerbi, create, push, list
     push(numbers(1))
     assert changes(powerbi) == ["DELETE", "POST"]
     if not listed:
-        with pytest.raises(AirflowFailException, match=r"no column 'shop'.*CreateDatasetOperator"):
-            push(source_table="public.sales")
-        assert changes(powerbi) == []
         create(tables={"Sales": "public.sales"}, relationships=[], types={})
     push(source_table="public.sales")
     assert (rows(powerbi)[0]["shop"], sales(powerbi)["measures"]) == (7, [REVENUE.definition()])
@@ -123,3 +120,31 @@ def test_rows_that_fifo_would_drop_are_refused_unless_the_policy_is_known(powerb
     powerbi.switches.lists_retention, dataset.retention = False, "None"
     push(numbers(2, first=2), write_mode="append", retention="None", run_id="second")
     assert (len(ids(powerbi)), ids(powerbi)[-2:]) == (200_001, [1, 2])
+
+
+@pytest.mark.parametrize("dax", [True, False])
+def test_a_new_column_reaches_a_table_made_elsewhere(powerbi, push, dax):
+    powerbi.switches.dax_on_push_datasets = dax
+    powerbi.add_push_dataset("Analytics", "Shop", {"Sales": {"id": "Int64"}})
+    push(numbers(1))
+    wider = "SELECT id, 'a' AS note FROM generate_series(1, 2) AS id"
+    with pytest.raises(AirflowFailException, match=r"note.*write_mode='replace'"):
+        push(wider, write_mode="append")
+    assert push(wider)["rows_written"] == 2
+    assert rows(powerbi) == [{"id": 1, "note": "a"}, {"id": 2, "note": "a"}]
+    assert push(wider)["rows_written"] == 0
+    changes(powerbi)
+    push("SELECT 'x' AS id, true AS more")
+    assert (changes(powerbi), rows(powerbi)) == (["PUT", "DELETE", "POST"], [{"id": "x", "more": True}])
+
+
+@pytest.mark.parametrize("write_mode", ["replace", "append"])
+def test_places_that_an_unseen_decimal_column_would_cut_off_are_refused(powerbi, push, write_mode):
+    powerbi.add_push_dataset("Analytics", "Shop", {"Sales": {"rate": "Double"}})
+    push("SELECT 0.5::numeric(9, 6) AS rate")
+    changes(powerbi)
+    with pytest.raises(AirflowFailException, match=r"'rate': '0.123456' has more than 4"):
+        push("SELECT 0.123456 AS rate", write_mode=write_mode)
+    assert changes(powerbi) == []
+    push("SELECT 0.123456 AS rate", write_mode=write_mode, types={"rate": "Double"})
+    assert float(rows(powerbi)[-1]["rate"]) == 0.123456
