@@ -18,6 +18,7 @@ from airflow_provider_flows.powerbi.clock import Clock
 from airflow_provider_flows.powerbi.outcomes import (
     Busy,
     Invalid,
+    NoSuchColumn,
     NotFound,
     NotSent,
     OutcomeUnknown,
@@ -55,8 +56,8 @@ class Api:
         self.clock = clock
         self._patient = patient
         self._pausing = False
-        self._wire = Wire(settings)
-        self._signin = SignIn(settings, self._wire, mask)
+        self._wire = Wire(settings, mask)
+        self._signin = SignIn(settings, self._wire)
 
     def request(self, method: str, *path: str, **parts: Any) -> Any:
         """The JSON of an exchange's reply, if any."""
@@ -141,6 +142,8 @@ class Api:
         message = f"Power BI answered {request} with {status}: {said} (RequestId {reply.headers.get('RequestId')})."
         if status == 429:
             return Throttled(message, seconds_to_wait(reply.headers.get("Retry-After")))
+        if status == 501:
+            return Refused(f"{message} Check the connection's base_url.")
         if status >= 500 or status == 408:
             return OutcomeUnknown(message)
         if status in (401, 403):
@@ -149,6 +152,8 @@ class Api:
             return TooLarge(f"{message} Push fewer or shorter columns.")
         if request.endswith("/refreshes") and (status == 409 or re.search("already executing|RefreshInProgress", said)):
             return Busy(message)
+        if status == 404 and request.endswith("/rows") and re.search(r"(?i)\bcolumns?\b", said):
+            return NoSuchColumn(message)
         if status == 404 or status < 400:
             return (NotFound if status == 404 else Refused)(
                 f"{message} Check the names, and the connection's base_url."

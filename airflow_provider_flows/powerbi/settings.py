@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.powerbi.clouds import CLOUDS, Cloud
+from airflow_provider_flows.rest.transport import verify_option
 
 SIGN_INS = ("secret", "certificate", "workload_identity", "managed_identity")
 TIMEOUT = 120
@@ -50,9 +51,9 @@ class Settings:
             tenant_id=extra.get("tenant_id") or extra.get("tenantId") or injected.get("AZURE_TENANT_ID"),
             authority=(authority if "://" in authority else f"https://{authority}").rstrip("/"),
             scope=_scope(conn_id, extra.get("scopes") or f"https://{cloud.resource_host}/powerbi/api/.default"),
-            base_url=(extra.get("base_url") or f"https://api.{cloud.domain}/v1.0").rstrip("/"),
+            base_url=(extra.get("base_url") or f"https://api.{cloud.domain}/v1.0").rstrip("/").removesuffix("/myorg"),
             portal_url=f"https://app.{cloud.domain}",
-            verify=True if verify in (None, "") else verify,
+            verify=verify_option(True if verify in (None, "") else verify),
             timeout=_timeout(conn_id, str(extra.get("timeout") or TIMEOUT)),
         )
         settings._check()
@@ -68,12 +69,15 @@ class Settings:
         missing = ", ".join(name for name, value in needed.items() if not value)
         if missing and self.auth != "managed_identity":
             raise ConfigError(f"Connection {self.conn_id!r} lacks: {missing}. Copy them from the app's registration.")
-        api = urlsplit(self.base_url)
-        private = api.scheme == "https" or (api.scheme == "http" and api.hostname in ("127.0.0.1", "::1", "localhost"))
-        if not private or not self.authority.startswith("https://"):
+        if not (_is_private(self.base_url) and _is_private(self.authority)):
             raise ConfigError(
                 f"Connection {self.conn_id!r}: authority and base_url carry credentials. Use https:// URLs."
             )
+
+
+def _is_private(url: str) -> bool:
+    parts = urlsplit(url)
+    return parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in ("127.0.0.1", "::1", "localhost"))
 
 
 def _choice(conn_id: str, name: str, value: object, choices: Collection[str]) -> str:

@@ -1,7 +1,6 @@
 """Tokens from Entra ID. They cancel nothing, so each process keeps its own, in memory."""
 
 import re
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -35,10 +34,9 @@ _WAYS_OUT = {
 
 
 class SignIn:
-    def __init__(self, settings: Settings, wire: Wire, mask: Callable[[str], None]) -> None:
+    def __init__(self, settings: Settings, wire: Wire) -> None:
         self._settings = settings
         self._wire = wire
-        self._mask = mask
 
     def token(self) -> str:
         """A token with minutes left. Ask before each request: msal caches it."""
@@ -54,9 +52,7 @@ class SignIn:
         if "access_token" not in reply:
             raise self._refusal(str(reply.get("error_description") or reply.get("error")))
         token: str = reply["access_token"]
-        if token not in self._wire.secrets.credentials:
-            self._wire.secrets.add(token)
-            self._mask(token)
+        self._wire.secrets.add(token)
         return token
 
     def forget_token(self) -> None:
@@ -64,7 +60,7 @@ class SignIn:
 
     @cached_property
     def _app(self) -> Any:
-        settings, client = self._settings, _MsalClient(self._wire)
+        settings, client = self._settings, _MsalClient(self._wire, self._settings.authority)
         if settings.auth == "managed_identity":
             identity = (
                 msal.UserAssignedManagedIdentity(client_id=settings.client_id)
@@ -75,7 +71,7 @@ class SignIn:
         return msal.ConfidentialClientApplication(
             settings.client_id,
             client_credential=client_credential(settings),
-            authority=f"{settings.authority}/{settings.tenant_id}",
+            authority=f"{client.authority}/{settings.tenant_id}",
             http_client=client,
             # Either would make msal call hosts that the connection does not name.
             instance_discovery=False,
@@ -94,9 +90,14 @@ class SignIn:
 
 
 class _MsalClient:
-    """Keeps passing failures from msal, which would replay them from its cache or log their bodies."""
+    """Keeps passing failures from msal, which would replay them from its cache or log their bodies.
 
-    def __init__(self, wire: Wire) -> None:
+    msal insists on https, so it is told that an authority on loopback has it.
+    """
+
+    def __init__(self, wire: Wire, authority: str) -> None:
+        self.authority = authority.replace("http://", "https://", 1)
+        self._actual = authority
         self._wire = wire
 
     def get(self, url: str, **options: Any) -> requests.Response:
@@ -109,6 +110,8 @@ class _MsalClient:
         proofs = {**(options.get("data") or {}), **(options.get("headers") or {})}
         for name in proofs.keys() & {"client_assertion", "X-IDENTITY-HEADER", "secret"}:
             self._wire.secrets.add(proofs[name].decode() if isinstance(proofs[name], bytes) else proofs[name])
+        if url.startswith(f"{self.authority}/"):
+            url = self._actual + url.removeprefix(self.authority)
         try:
             reply = self._wire.send(method, url, **{name: options.get(name) for name in ("params", "data", "headers")})
         except OutcomeUnknown as error:
@@ -118,4 +121,5 @@ class _MsalClient:
                 f"Cannot sign in: Entra ID answered {reply.status_code}: {self._wire.quoted(reply.text)}. "
                 "Try again later, or check the connection's authority."
             )
+        reply._content = reply.content.replace(f'"{self._actual}/'.encode(), f'"{self.authority}/'.encode())
         return reply

@@ -1,5 +1,6 @@
 """One HTTP exchange, with Entra ID or with Power BI."""
 
+from collections.abc import Callable
 from typing import Any
 
 import requests
@@ -12,8 +13,8 @@ from airflow_provider_flows.rest.transport import Transport, TransportOptions
 
 
 class Wire(Transport):
-    def __init__(self, settings: Settings) -> None:
-        self.secrets = Secrets()
+    def __init__(self, settings: Settings, mask: Callable[[str], None]) -> None:
+        self.secrets = Secrets(mask)
         self.secrets.add(settings.secret or "")
         # Plain HTTP only ever goes to this host's own services, such as the one for managed identity.
         options = TransportOptions(timeout=settings.timeout, verify=settings.verify, proxies={"http": ""})

@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from airflow_provider_flows.errors import ConfigError
@@ -32,7 +32,6 @@ def is_pending(value: object) -> bool:
 class Endpoint:
     path: str
     method: str = "GET"
-    _: KW_ONLY
     path_params: Mapping[str, Any] | None = None
     query: Mapping[str, Any] | None = None
     headers: Mapping[str, Any] | None = None

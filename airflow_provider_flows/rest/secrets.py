@@ -45,12 +45,12 @@ class Secrets:
         # Replaced, never changed in place, since other threads may be reading.
         self._in_text: dict[str, re.Pattern[str]] = {}
         self._in_data: dict[re.Pattern[bytes], bytes] = {}
-        self.credentials: frozenset[str] = frozenset()
+        self._credentials: frozenset[str] = frozenset()
         _ALL.add(self)
 
     def add(self, secret: str | None, *, sure: bool = True) -> None:
         """Only what is `sure` to be a credential is taken out of data too."""
-        if not secret or len(secret) < (_SHORTEST if sure else _SHORTEST_IN_DATA) or secret in self.credentials:
+        if not secret or len(secret) < (_SHORTEST if sure else _SHORTEST_IN_DATA) or secret in self._credentials:
             return
         pattern = "".join(map(_spellings, secret))
         with self._adding:
@@ -62,7 +62,7 @@ class Secrets:
                 plain_part = max(re.split(r"[^A-Za-z0-9]", secret), key=len)
                 in_data = {**self._in_data, re.compile(pattern.encode()): plain_part.encode()}
                 self._in_data = dict(sorted(in_data.items(), key=lambda item: -len(item[0].pattern)))
-            self.credentials |= {secret}
+            self._credentials |= {secret}
         if self._also_mask:
             self._also_mask(secret)
 

@@ -14,7 +14,7 @@ import msgspec
 
 from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.rest.retries import RETRIES
-from airflow_provider_flows.rest.transport import TransportOptions
+from airflow_provider_flows.rest.transport import TransportOptions, verify_option
 
 log = logging.getLogger(__name__)
 
@@ -237,7 +237,7 @@ def _transport(extras: Extras) -> TransportOptions:
     return TransportOptions(
         timeout=timeout,
         max_reply_mb=extras.max_reply_mb,
-        verify={"true": True, "false": False}.get(str(extras.verify).lower(), extras.verify),
+        verify=verify_option(extras.verify),
         cert=extras.cert,
         proxies=dict.fromkeys(["http", "https"], extras.proxies) if isinstance(extras.proxies, str) else extras.proxies,
         trust_env=extras.trust_env,

@@ -41,6 +41,11 @@ class TransportOptions:
     trust_env: bool = True
 
 
+def verify_option(given: bool | str) -> bool | str:
+    """A connection's URI and its form give true and false as text. Any other text is a CA file."""
+    return {"true": True, "false": False}.get(str(given).lower(), given)
+
+
 def is_throttled(response: requests.Response) -> bool:
     """Some APIs, such as GitHub's, answer 403 where others answer 429."""
     if response.status_code != 403:

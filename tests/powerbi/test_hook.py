@@ -80,7 +80,7 @@ def test_a_redirect_is_not_followed(powerbi, method, path):
         ({"extra": {"verify": None}}, "Set the connection's `verify`"),
         ({"extra": {"verify": "/no/such/file"}}, "/no/such/file"),
         ({"extra": {"timeout": "soon"}}, "number of seconds"),
-        ({"extra": {"authority": "http://127.0.0.1"}}, "Use https://"),
+        ({"extra": {"authority": "http://login.invalid"}}, "Use https://"),
     ],
 )
 def test_a_bad_connection_says_what_to_change(hook_with, fields, message):
