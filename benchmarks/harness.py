@@ -63,7 +63,7 @@ def measure(
     on_trial: Callable[[str, Trial], None],
 ) -> dict[str, Figures]:
     figures = {name: Figures([]) for name in contenders}
-    with _source(route, WARM_UP_ROWS, postgres) as small, _source(route, rows, postgres) as full:
+    with source_of(route, WARM_UP_ROWS, postgres) as small, source_of(route, rows, postgres) as full:
         for _ in range(repeats):
             for name, prepare in contenders.items():
                 trial = _trial(route, prepare, postgres, small, full)
@@ -76,7 +76,7 @@ def measure(
 
 
 @contextmanager
-def _source(route: Route, rows: int, postgres: Postgres) -> Iterator[Any]:
+def source_of(route: Route, rows: int, postgres: Postgres) -> Iterator[Any]:
     with (
         tempfile.TemporaryDirectory(prefix="flows-bench-") as folder,
         route.source(rows, Path(folder), postgres) as made,
@@ -85,7 +85,7 @@ def _source(route: Route, rows: int, postgres: Postgres) -> Iterator[Any]:
 
 
 @contextmanager
-def _job(source: Any, postgres: Postgres) -> Iterator[tuple[Job, str]]:
+def job_on(source: Any, postgres: Postgres) -> Iterator[tuple[Job, str]]:
     database = f"bench_{uuid.uuid4().hex}"
     postgres.create_database(database)
     with tempfile.TemporaryDirectory(prefix="flows-bench-") as folder:
@@ -96,8 +96,8 @@ def _job(source: Any, postgres: Postgres) -> Iterator[tuple[Job, str]]:
 
 def _trial(route: Route, prepare: Prepare, postgres: Postgres, small: Any, full: Any) -> Trial:
     with (
-        _job(small, postgres) as (warm_up, warm_up_database),
-        _job(full, postgres) as (job, database),
+        job_on(small, postgres) as (warm_up, warm_up_database),
+        job_on(full, postgres) as (job, database),
     ):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
             # Libraries import much on first use. A tiny load into another database keeps that out of the time.

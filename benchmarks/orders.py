@@ -86,6 +86,27 @@ def orders_with_lines(rows: int) -> Iterator[dict[str, Any]]:
         yield order | {"lines": [{"sku": f"P-{n % 9973}", "units": n % 7, "price": n % 9999 / 100} for n in numbers]}
 
 
+WIDE_COLUMNS = {f"c{number}": ("bigint", "text", "numeric", "boolean")[number % 4] for number in range(500)}
+DEEP_COLUMNS = {"a__" * depth + name: kind for depth in range(15) for name, kind in (("n", "bigint"), ("s", "text"))}
+
+
+def wide_records(rows: int) -> Iterator[dict[str, Any]]:
+    """With `WIDE_COLUMNS`, in an order that differs from record to record."""
+    names = list(WIDE_COLUMNS)
+    for index in range(rows):
+        values = (index, f"v{index % 977}", index % 1000 + 0.25, index % 3 == 0)
+        yield {names[number % 500]: values[number % 4] for number in range(index, index + 500)}
+
+
+def deep_records(rows: int) -> Iterator[dict[str, Any]]:
+    """With `DEEP_COLUMNS`."""
+    for index in range(rows):
+        record: dict[str, Any] = {}
+        for depth in range(15):
+            record = {"n": index + depth, "s": f"v{index % 977}", **({"a": record} if record else {})}
+        yield record
+
+
 def value_of(record: Any, column: str) -> Any:
     for name in column.split("__"):
         record = (record or {}).get(name)

@@ -3,15 +3,22 @@
 import json
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from benchmarks.route import Job
+from benchmarks.route import Job, Prepare
 
 
 def set_connection(conn_id: str, **fields: Any) -> None:
     os.environ[f"AIRFLOW_CONN_{conn_id.upper()}"] = json.dumps(fields)
+
+
+def again(prepare: Prepare, job: Job) -> Callable[[], object]:
+    """The same load, into the table that it has filled once."""
+    load = prepare(job)
+    load()
+    return load
 
 
 def dlt_pipeline(job: Job) -> Any:

@@ -11,8 +11,8 @@ from typing import Any
 
 import psycopg
 
-from benchmarks.peers import create_table, dlt_pipeline, set_connection
-from benchmarks.route import Job, Peer, Prepare, Route
+from benchmarks.peers import again, create_table, dlt_pipeline, set_connection
+from benchmarks.route import Job, Peer, Route
 from demo.postgres import Postgres
 
 TABLE = "bench.sales"
@@ -114,12 +114,6 @@ def plain_sql(job: Job) -> Callable[[], object]:
             connection.execute(next(statements))
 
     return run
-
-
-def again(prepare: Prepare, job: Job) -> Callable[[], object]:
-    load = prepare(job)
-    load()
-    return load
 
 
 ROUTES = [

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.peers import dlt_pipeline, psql_copy
-from benchmarks.route import Job, Peer, Prepare, Route
+from benchmarks.peers import again, dlt_pipeline, psql_copy
+from benchmarks.route import Job, Peer, Route
 from demo.local_airflow import DAGS
 from demo.postgres import Postgres
 
@@ -105,20 +106,6 @@ def with_dlt(job: Job) -> Callable[[], object]:
     return load
 
 
-def _again(prepare: Prepare, job: Job) -> Callable[[], object]:
-    load = prepare(job)
-    load()
-    return load
-
-
-def ours_again(job: Job) -> Callable[[], object]:
-    return _again(ours, job)
-
-
-def with_dlt_again(job: Job) -> Callable[[], object]:
-    return _again(with_dlt, job)
-
-
 def sales_floor(job: Job) -> Callable[[], object]:
     return lambda: psql_copy(job, SALES, SALES_COLUMNS, job.source.finished_rows)
 
@@ -181,12 +168,12 @@ ROUTES = [
         result=SOLD,
     ),
     Route(
-        name="csv_replace",
+        name="csv-filled",
         title="CSV of 8 typed columns, replacing a filled table",
         rows=1_000_000,
         source=sales,
-        ours=ours_again,
-        peers=[Peer("dlt", with_dlt_again, target=1.5)],
+        ours=partial(again, ours),
+        peers=[Peer("dlt", partial(again, with_dlt), target=1.5)],
         floor=sales_floor,
         result=SOLD,
     ),

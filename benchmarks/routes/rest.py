@@ -14,13 +14,17 @@ from urllib.parse import urlsplit
 from benchmarks.api import PagedApi, Records, serving
 from benchmarks.orders import (
     COLUMNS,
+    DEEP_COLUMNS,
     LATE_COLUMNS,
     LINE_COLUMNS,
+    WIDE_COLUMNS,
+    deep_records,
     flat_row,
     orders,
     orders_with_lines,
     ragged_orders,
     value_of,
+    wide_records,
 )
 from benchmarks.peers import create_table, dlt_pipeline, psql_copy, set_connection
 from benchmarks.route import Job, Peer, Route
@@ -194,6 +198,7 @@ def route(name: str, title: str, case: Case, dlt: float, *others: Peer, rows: in
 
 
 RAGGED = Case(records=ragged_orders, columns=COLUMNS | LATE_COLUMNS)
+WIDE = Case(records=wide_records, columns=WIDE_COLUMNS, page_size=100)
 SLOW = Case(paging="offset", page_size=100, latency=0.05, concurrency=8)
 
 ROUTES = [
@@ -205,6 +210,8 @@ ROUTES = [
     route("rest-cursor", "REST, cursor paging", Case(paging="cursor"), 5),
     route("rest-children", "REST with a child table", Case(records=orders_with_lines, children=True), 5),
     route("rest-merge", "REST, merged into ten times as many rows", Case(write_mode="merge", filled=10), 5),
-    route("rest-replace", "REST, replacing a filled table", Case(filled=1), 12),
+    route("rest-filled", "REST, replacing a filled table", Case(filled=1), 12),
+    route("rest-wide", "REST, 500 columns in changing order", WIDE, 2, rows=4_000),
+    route("rest-deep", "REST, objects 15 deep", Case(records=deep_records, columns=DEEP_COLUMNS), 2, rows=40_000),
     route("rest-tiny", "REST, a small load", Case(), 5, rows=10),
 ]
