@@ -14,6 +14,7 @@ from airflow_provider_flows.errors import FlowsError, PermanentError, TransientE
 from airflow_provider_flows.operators.assets import DEFAULT_WAREHOUSE, table_asset
 from airflow_provider_flows.reporting import folded
 from airflow_provider_flows.warehouse.runs import Run
+from airflow_provider_flows.warehouse.tables import TableName
 
 if TYPE_CHECKING:
     from airflow_provider_flows.warehouse.connection import Warehouse
@@ -66,9 +67,12 @@ class FlowsOperator(BaseOperator):
             self._warehouses[conn_id] = warehouse_for(conn_id)
         return self._warehouses[conn_id]
 
-    def reads_tables(self, *tables: object) -> None:
-        """Make warehouse tables the task's inlets. Those that are templated are not known in time."""
-        assets = [table_asset(str(table), self.postgres_conn_id) for table in tables if is_final(table)]
+    def reads_tables(self, *tables: object, option: str = "source_table") -> None:
+        """Check the names of warehouse tables, and make them inlets. Those that are templated are not known in time."""
+        known = [str(table) for table in tables if is_final(table)]
+        for table in known:
+            TableName.parse(table, option)
+        assets = [table_asset(table, self.postgres_conn_id) for table in known]
         self.inlets = [*self.inlets, *(asset for asset in dict.fromkeys(assets) if asset not in self.inlets)]
 
     def on_kill(self) -> None:

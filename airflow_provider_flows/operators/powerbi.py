@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, BaseOperatorLink, conf
 
-from airflow_provider_flows.operators.assets import table_asset
 from airflow_provider_flows.operators.base import FlowsOperator
-from airflow_provider_flows.warehouse.tables import TableName
 
 if TYPE_CHECKING:
     from airflow_provider_flows.powerbi.workspaces import Dataset, Workspace
@@ -53,14 +51,3 @@ class PowerBIOperator(FlowsOperator):
     def summary_without_rows(self, dataset: Dataset, **more: Any) -> dict[str, Any]:
         counts = dict.fromkeys(["rows_read", "rows_written", "rows_rejected"], 0)
         return {"table": None, **counts, "workspace_id": dataset.workspace_id, "dataset_id": dataset.id, **more}
-
-    def reads(self, tables: Iterable[object], option: str) -> None:
-        """Check the names of source tables, and list them as inlets. A templated name is not known yet."""
-        for table in filter(is_literal, tables):
-            TableName.parse(table, option)
-            if (asset := table_asset(table, self.postgres_conn_id)) not in self.inlets:
-                self.inlets = [*self.inlets, asset]
-
-
-def is_literal(option: object) -> TypeGuard[str]:
-    return isinstance(option, str) and "{{" not in option and "{%" not in option

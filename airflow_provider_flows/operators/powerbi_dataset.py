@@ -40,7 +40,7 @@ class CreateDatasetOperator(PowerBIOperator):
         self.types = types or {}
         self.formats = formats or {}
         if isinstance(tables, Mapping):  # else it is an upstream task's output
-            self.reads(self._options().tables.values(), "tables")
+            self.reads_tables(*self._options().tables.values(), option="tables")
 
     def perform(self, context: Mapping[str, Any]) -> dict[str, Any]:
         from airflow_provider_flows.powerbi.declaration import declare

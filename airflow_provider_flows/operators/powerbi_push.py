@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from airflow_provider_flows.errors import ConfigError
-from airflow_provider_flows.operators.powerbi import DEFERRABLE, PowerBIOperator, is_literal
-from airflow_provider_flows.operators.sql_templates import GuardedSql
+from airflow_provider_flows.operators.base import is_final
+from airflow_provider_flows.operators.powerbi import DEFERRABLE, PowerBIOperator
+from airflow_provider_flows.operators.selecting import SelectsRows
 from airflow_provider_flows.powerbi.options import PushOptions, check_table_name, check_types
 from airflow_provider_flows.powerbi.outcomes import Paused
 from airflow_provider_flows.warehouse.tables import TableName
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from airflow_provider_flows.warehouse.connection import Connection
 
 
-class PushRowsOperator(GuardedSql, PowerBIOperator):
+class PushRowsOperator(SelectsRows, PowerBIOperator):
     """Push `source_table`, or the rows of `sql`, to `table` of a push dataset, so that each row arrives once.
 
     :param workspace: A name or an id.
@@ -41,7 +42,6 @@ class PushRowsOperator(GuardedSql, PowerBIOperator):
         "parameters",
         "batch",
     )
-    template_fields_renderers: ClassVar[dict[str, str]] = {"sql": "postgresql", "parameters": "json"}
 
     def __init__(
         self,
@@ -62,10 +62,7 @@ class PushRowsOperator(GuardedSql, PowerBIOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if (source_table is None) == (sql is None):
-            raise ConfigError("Give either source_table or sql, to say which rows are pushed.")
-        if parameters is not None and sql is None:
-            raise ConfigError("parameters are bound into sql. Give sql instead of source_table, or leave them out.")
+        self.set_rows(source_table, sql, parameters)
         if write_mode not in ("replace", "append"):
             raise ConfigError(f"write_mode={write_mode!r}: Power BI cannot update rows. Use 'replace' or 'append'.")
         if batch is not None and write_mode != "append":
@@ -74,14 +71,11 @@ class PushRowsOperator(GuardedSql, PowerBIOperator):
             raise ConfigError("full_reload clears the table. Set write_mode='replace', or leave it out.")
         if retention not in (None, "None", "basicFIFO"):
             raise ConfigError(f"retention={retention!r}: use 'None' or 'basicFIFO', as the dataset was created.")
-        if is_literal(table):
+        if is_final(table):
             check_table_name(table)
         check_types(types or {})
-        self.reads([source_table], "source_table")
+        self.reads_tables(source_table)
         self.table = table
-        self.source_table = source_table
-        self.sql = sql
-        self.parameters = parameters
         self.write_mode = write_mode
         self.batch = batch
         self.create = create

@@ -72,7 +72,8 @@ class RefreshDatasetOperator(PowerBIOperator):
             over = refresh.wait_is_over()
             if event["error"] and not over:
                 raise TransientError(f"The triggerer cannot follow the refresh: {event['error']}")
-            return self._follow(refresh, self._record(context, refresh.dataset.id), over)
+            self._summary = self._follow(refresh, self._record(context, refresh.dataset.id), over)
+        return self._summary
 
     def on_kill(self) -> None:
         from airflow_provider_flows.hooks.powerbi import PowerBIHook

@@ -13,7 +13,6 @@ from airflow_provider_flows.operators.selecting import SELECTING_FIELDS, Selects
 from airflow_provider_flows.operators.writing import WritingOperator, check_batch
 from airflow_provider_flows.publish.locations import ONELAKE_SCOPE, Location
 from airflow_provider_flows.warehouse.options import WriteOptions, as_names
-from airflow_provider_flows.warehouse.tables import TableName
 
 if TYPE_CHECKING:
     from airflow.sdk import Asset
@@ -43,7 +42,7 @@ class PublishTableOperator(SelectsRows, WritingOperator):
         self.conn_id = conn_id
         super().__init__(table=table, names=names, **kwargs)
         self.set_rows(source_table, sql, parameters)
-        _reads_warehouse(self, source_table)
+        self.reads_tables(source_table)
 
     def asset_of(self, table: str) -> Asset | None:
         return table_asset(table, self.conn_id) if is_final(self.conn_id) else None
@@ -117,7 +116,7 @@ class PublishDeltaOperator(SelectsRows, FlowsOperator):
         self.batch = batch
         self.options = WriteOptions(write_mode=write_mode, key=as_names(key), allow_empty=allow_empty)
         self.set_rows(source_table, sql, parameters)
-        _reads_warehouse(self, source_table)
+        self.reads_tables(source_table)
 
     def perform(self, context: Mapping[str, Any]) -> dict[str, Any]:
         _needs("deltalake", extra="delta")
@@ -138,12 +137,6 @@ class PublishDeltaOperator(SelectsRows, FlowsOperator):
         if not location.is_onelake:
             return {}
         return {"bearer_token": PowerBIHook(self.conn_id or PowerBIHook.default_conn_name).token_for(ONELAKE_SCOPE)}
-
-
-def _reads_warehouse(operator: FlowsOperator, source_table: str | None) -> None:
-    if source_table is not None and is_final(source_table):
-        TableName.parse(source_table, "source_table")
-        operator.reads_tables(source_table)
 
 
 def _needs(module: str, extra: str) -> None:

@@ -100,9 +100,9 @@ class Planner:
         """Where the table's types are unknown, a column may be a Decimal, which cuts a number off in silence."""
         for name, value in snapshot.past_four_places():
             raise DataError(
-                f"Column {name!r}: {shown(value)} has more than 4 decimal places, which a Decimal column would cut off. "
-                f"Table {self._options.table!r} was made elsewhere, and Power BI does not tell its types. If the column "
-                f"is a Double there, say so with types={{{name!r}: 'Double'}}. Otherwise round it in SQL."
+                f"Column {name!r}: {shown(value)} has more than 4 decimal places, which a Decimal would cut off. "
+                f"Table {self._options.table!r} was made elsewhere, and Power BI does not tell its types. If the "
+                f"column is a Double there, say so with types={{{name!r}: 'Double'}}. Otherwise round it in SQL."
             )
 
     def _append(self, snapshot: Snapshot) -> Plan:
