@@ -52,7 +52,8 @@ class Cursors:
             "column": incremental.cursor,
         }
         has_state = one(connection, "SELECT true FROM pg_tables WHERE schemaname = '_flows' AND tablename = 'cursors'")
-        self._saved = self._stored(connection) if has_state else {}
+        self._void_until = self._last_saved_if_emptied(connection, table) if has_state else None
+        self._saved = self._stored(connection) if has_state and not self._void_until else {}
         # A value of the cursor, which shows of what kind they all are.
         self.example = next(iter(self._saved.values()), incremental.first())
         self._check_kind(self.example)
@@ -79,6 +80,9 @@ class Cursors:
 
     def save(self, connection: Connection, rows: sql.Identifier | None) -> None:
         """Call it under the table's lock, in the transaction that writes `rows`."""
+        if self._void_until:
+            void = "DELETE FROM _flows.cursors WHERE table_name = %s AND saved_at <= %s"
+            connection.execute(void, [self._owner["table"], self._void_until])
         stored = {} if self._interval else self._stored(connection)
         if self._saved and not stored and not self._interval:
             raise TransientError(
@@ -107,6 +111,15 @@ class Cursors:
             {**self._owner, "moved": json.dumps([{"parent": at, "position": _text(to)} for at, to in moved.items()])},
         )
         log.info("%s", f"The cursor moves to {moved[()]}." if () in moved else f"{len(moved):,} cursors move on.")
+
+    def _last_saved_if_emptied(self, connection: Connection, table: TableName) -> datetime | None:
+        """Cursors stand for the rows that were saved with them, so they are void once someone has removed all."""
+        query = """SELECT max(saved_at) FROM _flows.cursors
+                   WHERE table_name = %(table)s AND relation = to_regclass(%(relation)s)"""
+        last: datetime | None = one(connection, query, self._owner)
+        if last and run(connection, "SELECT FROM {table} LIMIT 1", table=table.identifier).rowcount:
+            return None
+        return last
 
     def _stored(self, connection: Connection) -> dict[Parent, Position]:
         query = """SELECT parent, position FROM _flows.cursors

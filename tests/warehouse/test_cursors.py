@@ -129,6 +129,17 @@ def test_a_cursor_does_not_outlive_its_table(db, again):
     assert load() == [Span(3, None)]
 
 
+@pytest.mark.parametrize("emptying", ["TRUNCATE raw.t", "DELETE FROM raw.t"])
+@pytest.mark.parametrize("backfilled", [False, True])
+def test_a_cursor_does_not_outlive_its_rows(db, emptying, backfilled):
+    load("2026-06-05T00:00:00Z")
+    db.execute(emptying)
+    if backfilled:
+        load("2026-06-01T00:00:00Z", context=backfill(june(1), june(2)))
+    assert load("2026-06-03T00:00:00Z") == [Span(None, None)]
+    assert load() == [Span(june(3), None)]
+
+
 def test_asking_for_the_range_writes_nothing(db):
     operator = Given(key="id", incremental=Incremental("at", start="{{ params.since }}"))
     operator.source({"params": {"since": "2026-06-01"}})
