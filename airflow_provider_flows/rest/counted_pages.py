@@ -13,6 +13,7 @@ from msgspec import Raw
 
 from airflow_provider_flows.errors import TransientError
 from airflow_provider_flows.rest.ahead import Prefetcher
+from airflow_provider_flows.rest.exact_json import opened, starts_with
 from airflow_provider_flows.rest.guards import RepeatGuard, Tally
 from airflow_provider_flows.rest.hints import flag_of_more, looks_last
 from airflow_provider_flows.rest.pages import Page, PageReader
@@ -39,13 +40,18 @@ class CountedPages:
         self._steady = False  # whether the pages to come are likely to be as long as the last
         self._has_short_pages = False
         self._pushed_back = 0  # how many rows of this page may be repeats
-        self._recent: deque[Sequence[Raw | bytes]] = deque(maxlen=_REMEMBERED_PAGES)
+        self._recent: deque[Sequence[Raw | bytes]] = deque(maxlen=_REMEMBERED_PAGES + reader.concurrency)
+        self._read_early: deque[int] = deque(maxlen=reader.concurrency)  # the last positions that were guessed
 
     def __iter__(self) -> Iterator[Page]:
         with closing(self._prefetcher):
             page, last = self._tally.marked(self._fetch(self._position)), None
             while True:
-                page = self._without_repeats(page, last) if last else page
+                if last:
+                    moved = self._has_moved(page)
+                    page = self._without_repeats(page, last, moved)
+                    if moved and page.total is None:
+                        yield from self._passed_over(page)
                 self._count(page, last)
                 if self._ends_with(page):
                     break
@@ -64,20 +70,40 @@ class CountedPages:
         request = self._first.with_values({self._parameter: position, **size}, self._paging.param_in)
         return self._reader.fetch(request)
 
-    def _without_repeats(self, page: Page, last: Page) -> Page:
+    def _has_moved(self, page: Page) -> bool:
         """Rows that are added at the front push those already read onto the next page."""
-        if page.records and page.records[0] in last.records:
-            self._prefetcher.drop_guesses()  # They may have been read before the push, and then rows fall between.
+        if not (page.records and any(page.records[0] in records for records in self._recent)):
+            return False
+        self._prefetcher.drop_guesses()  # They may have been read before the push, and then rows fall between.
+        # Rows without an id may be alike, so there only a total shows that one is a repeat.
+        return starts_with(first := Raw(page.records[0]), "{") and "id" in map(str.lower, opened(first))
+
+    def _passed_over(self, page: Page) -> Iterator[Page]:
+        """The rows that fell between a page read after the source grew and its successor, which was read before."""
+        known = self._known() | set(map(bytes, page.records))
+        while self._read_early:
+            again = self._fetch(self._read_early.popleft())
+            if missed := [record for record in again.records if bytes(record) not in known]:
+                known.update(map(bytes, missed))
+                self._recent[-1] = [*self._recent[-1], *missed]
+                yield replace(again, records=missed)
+
+    def _known(self) -> set[bytes]:
+        return {bytes(record) for records in self._recent for record in records}
+
+    def _without_repeats(self, page: Page, last: Page, moved: bool) -> Page:
         grown = page.total - last.total if page.total and last.total else 0
+        if moved and page.total is None:
+            grown = len(page.records)
         self._pushed_back = max(grown, 0) + (0 if last.records else max(self._pushed_back - len(last.sent), 0))
         if not self._pushed_back:
             return page
-        known = {bytes(record) for records in self._recent for record in records}
+        known = self._known()
         repeats = takewhile(lambda record: bytes(record) in known, page.records[: self._pushed_back])
         return replace(page, records=page.records[len(list(repeats)) :])
 
     def _count(self, page: Page, last: Page | None) -> None:
-        if page.records or not self._pushed_back:
+        if page.records or not self._pushed_back or page.total is None:
             self._guard.page(page)
         self._recent.append(page.records)
         self._tally.add(page)
@@ -98,7 +124,9 @@ class CountedPages:
     def _after(self, last: Page) -> Page | None:
         """None if the API's way of saying that `last` was the last is an error, or that page once more."""
         guessed = self._prefetcher.has_guessed(self._position)
-        if not guessed:
+        if guessed:
+            self._read_early.append(self._position)
+        else:
             self._prefetcher.drop_guesses()
         try:
             page = self._tally.marked(self._prefetcher.get(self._position, self._likely_next(len(last.sent))))
@@ -139,7 +167,9 @@ class CountedPages:
     def _check_total(self, page: Page) -> None:
         # The first total: rows that are added later are no loss, but each deleted row makes the paging skip another.
         if short := self._tally.shortfall(self._tally.first, page):
+            may_skip_a_page = isinstance(self._paging, NumberedPages) and self._paging.first == 1
+            hint = " If its pages are numbered from 0, set first=0." if may_skip_a_page else ""
             raise TransientError(
                 f"{short} Rows were deleted during the read, the API limits how far it pages, or the paginator's "
-                "options do not fit it."
+                f"options do not fit it.{hint}"
             )

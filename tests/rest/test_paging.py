@@ -150,6 +150,12 @@ def test_fewer_rows_than_announced_fail(ids, kind):
         ids(collection)
 
 
+def test_pages_that_are_numbered_from_zero_are_pointed_out(api, read):
+    api.on("/items", lambda asked: {"items": rows(*range(5))[int(asked.query["page"]) * 2 :][:2], "total": 5})
+    with pytest.raises(FlowsError, match=r"ends after 3 records.* set first=0"):
+        read(records="items", paginate=NumberedPages(2))
+
+
 @pytest.mark.parametrize(
     ("paginate", "body", "message"),
     [
@@ -157,6 +163,8 @@ def test_fewer_rows_than_announced_fail(ids, kind):
         (OffsetPages(5), {}, "repeated page 1"),
         (NumberedPages(2), {"total": 6}, "repeated page 1"),
         (NumberedPages(2, total="totl"), {"total": 6}, "without a whole number at total='totl'"),
+        (NumberedPages(2, total="hits"), {}, "or 'header:Name'"),
+        (NumberedPages(2), {}, "`param_in` if they belong in the body"),
         (OffsetPages(2), {"items": [], "has_more": True}, "`has_more` says that more follow"),
         (CursorPages("nxt"), {"next_cursor": "a"}, "`next_cursor` is set. Check cursor='nxt'"),
         (CursorPages("c", has_more="m"), {"m": True, "c": None}, "`m` says so"),
@@ -212,9 +220,9 @@ def test_a_last_page_that_fills_up_leaves_no_gap(ids):
     assert ids(collection, concurrency=1) == list(range(11))
 
 
-@pytest.mark.parametrize("added", [1, 3, 5])
+@pytest.mark.parametrize(("total", "added"), [("body", 1), ("body", 3), ("body", 5), (None, 1), (None, 2), (None, 5)])
 @pytest.mark.parametrize("kind", COUNTED)
-def test_rows_added_at_the_front_neither_repeat_nor_hide_others(ids, kind, added):
+def test_rows_added_at_the_front_neither_repeat_nor_hide_others(ids, kind, total, added):
     later_page_read = threading.Event()
 
     def before(start):
@@ -224,8 +232,27 @@ def test_rows_added_at_the_front_neither_repeat_nor_hide_others(ids, kind, added
             assert later_page_read.wait(10)
             collection.ids[:0] = range(-added, 0)
 
-    collection = Collection(kind, range(15), total="body", before=before)
+    collection = Collection(kind, range(15), total=total, before=before)
     assert [each for each in ids(collection) if each >= 0] == list(range(15))
+
+
+@pytest.mark.parametrize("kind", COUNTED)
+def test_a_page_that_was_read_too_early_is_read_again_without_a_total(ids, kind):
+    collection, early = Collection(kind, range(30)), {6, 9}
+
+    def as_of_its_turn(request):
+        start = int(request.query.get("offset", int(request.query.get("page", 0)) * 3))
+        old = start == 0 or start in early
+        early.discard(start)
+        return Collection(kind, range(30) if old else [*range(4), -1, *range(4, 30)])(request)
+
+    as_of_its_turn.options = collection.options
+    assert sorted(ids(as_of_its_turn)) == list(range(-1, 30))
+
+
+def test_rows_without_an_id_may_be_alike(api, read):
+    api.on("/items", lambda request: [{"n": n} for n in [1, 2, 2, 3][int(request.query["offset"]) :][:2]])
+    assert [row["n"] for row in read(paginate=OffsetPages(2))] == [1, 2, 2, 3]
 
 
 @pytest.mark.parametrize("kind", COUNTED)
