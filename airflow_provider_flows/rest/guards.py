@@ -36,7 +36,7 @@ class RepeatGuard:
         if earlier != self.pages:
             raise DataError(
                 f"{page.asked} repeated page {earlier} as page {self.pages}. The API seems to ignore the paging "
-                "values: check the names of the paginator's parameters."
+                "values: check the names of the paginator's parameters, and `param_in` if they belong in the body."
             )
 
 
@@ -60,7 +60,10 @@ class Tally:
             return replace(page, total=total)
         total = as_count(page.value(self._place))
         if total is None and self.first is None and page.sent:
-            raise DataError(f"{page.asked} answered without a whole number at total={self._place!r}. Check `total`.")
+            raise DataError(
+                f"{page.asked} answered without a whole number at total={self._place!r}. "
+                "`total` is JMESPath into the reply, or 'header:Name'."
+            )
         return replace(page, total=total)
 
     def add(self, page: Page) -> None:

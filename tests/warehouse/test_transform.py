@@ -114,6 +114,13 @@ def test_a_script_is_one_transaction(db):
     assert transform(script, table=None, parameters={"n": 1})["rows_written"] == 2
 
 
+def test_a_select_without_a_table_says_that_nothing_is_stored(db, caplog):
+    transform("CREATE TABLE a AS SELECT 1 AS n; SELECT * FROM a", table=None)
+    assert "add table=" not in caplog.text
+    transform("SELECT * FROM a", table=None)
+    assert "add table=" in caplog.text
+
+
 def test_the_sql_keeps_the_sessions_time_zone(db):
     db.execute(
         f"ALTER DATABASE {db.name} SET TimeZone = 'Asia/Tokyo'; ALTER DATABASE {db.name} SET DateStyle = 'German'"
