@@ -48,7 +48,7 @@ def show_dataset(services: Services, dataset: str) -> None:
 
 
 def _summary_line(summary: Any) -> str:
-    if not isinstance(summary, dict) or "rows_read" not in summary:
+    if not isinstance(summary, dict) or not summary.get("table"):
         return ""
     return f"read {summary['rows_read']:,}, wrote {summary['rows_written']:,} to {summary['table']}"
 
