@@ -114,3 +114,18 @@ def test_a_graphql_cursor(api, db, run):
     with pytest.raises(FlowsError, match="Throttled"):
         run(RECIPES, 3, "products")
     assert db.rows("SELECT id, vendor__name FROM raw.products ORDER BY id") == [(n, "Acme") for n in range(6)]
+
+
+def test_a_search_by_post(api, db, run):
+    comments = [{"text": "See these", "attachments": [{"name": "a"}, {"name": "b"}]}]
+    tickets = [{"ticketId": n, "updatedAt": 1_760_000_000_000 + n, "comments": comments} for n in range(250)]
+
+    def search(request):
+        since, page = request.json["filter"]["updatedSince"] or 0, request.json["page"]
+        found = [ticket for ticket in tickets if ticket["updatedAt"] >= since]
+        hits = found[page["index"] * page["size"] :][: page["size"]]
+        return Reply({"result": {"hits": hits}}, headers={"X-Hits": len(found)})
+
+    api.on("/tickets/search", search)
+    assert [run(RECIPES, 4, "tickets") for _ in range(2)] == [250, 1]
+    assert db.value("SELECT count(*) FROM raw.tickets__comments__attachments") == 500
