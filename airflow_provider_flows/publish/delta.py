@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import chain
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from deltalake import DeltaTable, QueryBuilder, WriterProperties, write_deltalake
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 
@@ -18,7 +19,7 @@ from airflow_provider_flows.warehouse.planning import LOAD_ID
 # The writer holds a row group in memory.
 FILE_BYTES = 64 << 20
 ROW_GROUP_ROWS = 65_536
-# deltalake's merge holds the incoming rows in memory. Past this many, the table is written anew as a stream.
+# deltalake's merge holds incoming and stored rows in memory. Past this many values, they are rewritten as a stream.
 MERGE_CELLS = 500_000
 
 
@@ -34,7 +35,7 @@ def publish_delta(snapshot: Snapshot, location: Location, storage: Mapping[str, 
         if mode == "append" and LOAD_ID not in stored.names:
             own_rows = None
         if table and not snapshot.rows:
-            if not (own_rows and _has_rows(table, own_rows)):
+            if not (own_rows and _count(table, own_rows)):
                 return
             snapshot.refuse_wiping(location.uri)
         schema = _schema(snapshot, location, stored if mode != "replace" else pa.schema([]))
@@ -42,17 +43,19 @@ def publish_delta(snapshot: Snapshot, location: Location, storage: Mapping[str, 
         properties = WriterProperties(compression="SNAPPY", max_row_group_size=ROW_GROUP_ROWS)
         if table and mode == "merge":
             same_key = _same_key(snapshot.options.key, stored)
-            if snapshot.rows * len(schema) <= MERGE_CELLS or not set(stored.names) <= set(schema.names):
+            is_small = (snapshot.rows + _count(table, "true")) * len(schema) <= MERGE_CELLS
+            if is_small or not set(stored.names) <= set(schema.names):
                 _merge(table, rows, same_key, stored, properties)
                 return
             folder = scratch.enter_context(tempfile.TemporaryDirectory(prefix="flows-"))
-            kept = _rows_that_stay(table, snapshot, schema, same_key, folder)
-            rows, own_rows = pa.RecordBatchReader.from_batches(schema, chain(kept, rows)), "true"
+            own_rows = _key_range(snapshot, schema)
+            kept = _rows_that_stay(table, snapshot, schema, same_key, own_rows, folder)
+            rows = pa.RecordBatchReader.from_batches(schema, chain(kept, rows))
         write_deltalake(  # type: ignore[call-overload]
             table or location.uri,
             rows,
             mode="overwrite" if own_rows else "append",
-            predicate=own_rows if mode == "append" else None,
+            predicate=None if own_rows == "true" else own_rows,
             schema_mode="overwrite" if mode == "replace" else "merge",
             storage_options=dict(storage),
             target_file_size=FILE_BYTES,
@@ -78,14 +81,26 @@ def _same_key(key: Sequence[str], stored: pa.Schema) -> str:
     return " AND ".join(f"stored.{_quoted(name)} = incoming.{_quoted(name)}" for name in key)
 
 
+def _key_range(snapshot: Snapshot, schema: pa.Schema) -> str:
+    """A condition that all incoming rows meet. Files that lie outside it need not be rewritten."""
+    first = schema.field(snapshot.options.key[0])
+    if not pa.types.is_integer(first.type):
+        return "true"
+    ends = [end for batch in snapshot.batches(pa.schema([first])) for end in pc.min_max(batch[0]).as_py().values()]
+    ends = [end for end in ends if end is not None]
+    return f"{_quoted(first.name)} >= {min(ends)} AND {_quoted(first.name)} <= {max(ends)}"
+
+
 def _rows_that_stay(
-    table: DeltaTable, snapshot: Snapshot, schema: pa.Schema, same_key: str, folder: str
+    table: DeltaTable, snapshot: Snapshot, schema: pa.Schema, same_key: str, within: str, folder: str
 ) -> Iterator[pa.RecordBatch]:
-    """The stored rows whose keys are not among the incoming ones. Only those keys are held in memory."""
+    """The stored rows `within` a range whose keys are not among the incoming ones. Only those are held in memory."""
     keys = pa.schema(schema.field(name) for name in snapshot.options.key)
     write_deltalake(f"{folder}/keys", pa.RecordBatchReader.from_batches(keys, snapshot.batches(keys)))
     query = QueryBuilder().register("stored", table).register("incoming", DeltaTable(f"{folder}/keys"))
-    found = query.execute(f"SELECT stored.* FROM incoming RIGHT ANTI JOIN stored ON {same_key}")
+    found = query.execute(
+        f"SELECT stored.* FROM incoming RIGHT ANTI JOIN (SELECT * FROM stored WHERE {within}) AS stored ON {same_key}"
+    )
     # Through a file, since deltalake cannot run a query from inside a write.
     with pa.ipc.new_stream(f"{folder}/kept", schema) as writer:
         for batch in map(pa.record_batch, found):
@@ -110,10 +125,9 @@ def _merge(
     merger.when_matched_update(values).when_not_matched_insert(values).execute()
 
 
-def _has_rows(table: DeltaTable, where: str) -> bool:
-    return bool(
-        QueryBuilder().register("t", table).execute(f"SELECT 1 FROM t WHERE {where} LIMIT 1").read_all().num_rows
-    )
+def _count(table: DeltaTable, where: str) -> int:
+    found = QueryBuilder().register("t", table).execute(f"SELECT count(*) FROM t WHERE {where}")
+    return int(pa.table(found.read_all())[0][0].as_py())
 
 
 def _quoted(name: str) -> str:

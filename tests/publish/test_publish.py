@@ -101,6 +101,17 @@ def test_a_large_merge_keeps_the_other_rows(delta):
     assert found == [(1, "old", None), (2, "old", None), *((number, "new", 1) for number in range(3, 110001))]
 
 
+@pytest.mark.parametrize("key", ["Id x", "v"])
+def test_a_small_merge_into_a_large_table_keeps_the_other_rows(delta, monkeypatch, key):
+    monkeypatch.setattr("airflow_provider_flows.publish.delta.MERGE_CELLS", 20)
+    rows = 'SELECT n AS "Id x", n::text AS v, {} AS new FROM unnest(ARRAY{}) AS n'
+    delta.publish(rows.format("false", "[-9, -3, 1, 2, 3, 4, 9, NULL]"))
+    delta.publish(rows.format("true", "[-3, 0, 3]"), write_mode="merge", key=key)
+    found = [(row["Id x"], row["new"]) for row in delta.rows()]
+    expected = [(number, number in (-3, 0, 3)) for number in (-9, -3, 0, 1, 2, 3, 4, 9, None)]
+    assert sorted(found, key=str) == sorted(expected, key=str)
+
+
 def test_overlapping_runs_take_turns(delta):
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda run: delta.publish(OLD, write_mode="append", run_id=run), "aabb"))
