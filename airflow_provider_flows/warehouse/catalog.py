@@ -19,7 +19,7 @@ from airflow_provider_flows.warehouse.tables import TableName
 
 @dataclass(frozen=True)
 class StoredColumn:
-    type: str
+    type: str  # of a domain, its base type, which is what would round a value
     required: bool
     generated: bool
 
@@ -54,9 +54,14 @@ class StoredTable:
 
 _TABLE = """
 SELECT c.oid, c.relkind, t.names, t.types, t.filled,
-  (SELECT json_agg(json_build_array(attname, format_type(atttypid, atttypmod), attnotnull, attgenerated <> '')
+  (WITH RECURSIVE typed AS (
+     SELECT attnum, attname, attnotnull, attgenerated, atttypid, atttypmod
+     FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+     UNION ALL SELECT attnum, attname, attnotnull, attgenerated, typbasetype, typtypmod
+     FROM typed JOIN pg_type ON oid = atttypid AND typtype = 'd')
+   SELECT json_agg(json_build_array(attname, format_type(atttypid, atttypmod), attnotnull, attgenerated <> '')
                    ORDER BY attnum)
-   FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+   FROM typed JOIN pg_type ON oid = atttypid AND typtype <> 'd'),
   (SELECT json_agg(json_build_array(indisprimary, indisunique AND indpred IS NULL AND indexprs IS NULL, ARRAY(
      SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (indkey[0:indnkeyatts - 1]))))
    FROM pg_index WHERE indrelid = c.oid AND (indisunique OR indisexclusion)),

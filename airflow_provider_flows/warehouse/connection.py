@@ -4,6 +4,7 @@ Nothing here outlives a transaction (no session lock, setting or prepared statem
 mode can sit in between.
 """
 
+import socket
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -24,9 +25,8 @@ _PORTABLE_SETTINGS = (
     "SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex'"
 )
 # Otherwise the transaction of a worker whose machine or network has gone holds its locks for hours.
-_NOTICE_A_LOST_CLIENT = (
-    "SET LOCAL tcp_keepalives_idle = 60; SET LOCAL tcp_keepalives_interval = 10; SET LOCAL tcp_keepalives_count = 6;"
-)
+_PROBES = {"idle": ("TCP_KEEPIDLE", 60), "interval": ("TCP_KEEPINTVL", 10), "count": ("TCP_KEEPCNT", 6)}
+_NOTICE_A_LOST_CLIENT = "".join(f"SET LOCAL tcp_keepalives_{name} = {value};" for name, (_, value) in _PROBES.items())
 # Otherwise the statement of a killed worker runs to its end, and holds its locks. Not every platform has the setting.
 _NOTICE_A_DEAD_CLIENT = "SET LOCAL client_connection_check_interval = '2s';"
 
@@ -48,6 +48,7 @@ class Warehouse:
             raise TransientError(f"Cannot reach {self.name}: {error}. Check its host, port and login.") from None
         self._open.add(connection)
         try:
+            _notice_a_lost_server(connection)
             connection.autocommit = True
             connection.row_factory = tuple_row
             connection.prepare_threshold = None
@@ -65,6 +66,15 @@ class Warehouse:
         for connection in list(self._open):
             with suppress(psycopg.Error):
                 connection.cancel_safe(timeout=5)
+
+
+def _notice_a_lost_server(connection: Connection) -> None:
+    """By default the first probe comes after two hours, long after a firewall has dropped a silent connection."""
+    given = {option.keyword.decode() for option in connection.pgconn.info if option.val}
+    with suppress(OSError), socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as tcp:
+        for name, (option, value) in _PROBES.items():
+            if f"keepalives_{name}" not in given and hasattr(socket, option):
+                tcp.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
 
 
 @contextmanager

@@ -188,6 +188,13 @@ class Planner:
     def _check_meaning(self, incoming: Field, column: Column, before: str | None, plan: Plan) -> None:
         if incoming.ambiguous and base_of(column.type if column.fixed else before or "text") in NUMBERS:
             raise DataError(f"Column {column.name!r} of {self.table} holds numbers, and {incoming.hint}.")
+        respelt = column.type == "text" and not column.fixed and (before or "").startswith("timestamp")
+        if respelt and column.name in self.options.key and self.options.write_mode != "replace":
+            raise DataError(
+                f"The key column {column.name!r} of {self.table} is {before}, and the source now has values of another "
+                "kind. As text, the stored keys would no longer match the source's. Nothing was written. "
+                f"Set types={{{column.name!r}: {before!r}}} to be shown each value that does not fit."
+            )
         inferred_text = column.type == "text" and incoming.type and not (column.fixed or incoming.declared)
         if inferred_text and column.name == self.options.newest_by and not self.options.cursor_format:
             raise DataError(

@@ -5,6 +5,8 @@ import uuid
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from airflow_provider_flows.errors import ConfigError
+
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
@@ -21,6 +23,11 @@ class Run:
 
         Appended rows are stored under this value, so the way it is derived never changes.
         """
+        if batch in ("", "None"):
+            raise ConfigError(
+                f"batch is {batch!r}, as a template gives for a missing value, so every such run would replace the "
+                "rows of the last. Give it a value, or leave it out."
+            )
         if batch is not None:
             identity: list[object] = ["batch", batch]
         else:

@@ -1,6 +1,8 @@
 """Warehouses as people have them: few rights, tables made by hand, odd settings, a pooler."""
 
+import os
 import re
+import socket
 import uuid
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -9,6 +11,8 @@ import pytest
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_provider_flows import TransformSqlOperator
+from airflow_provider_flows.hooks.warehouse import warehouse_for
+from airflow_provider_flows.warehouse.connection import begin, one
 from airflow_provider_flows.warehouse.state import VERSION, ensure_state
 from tests.docs import DOCS, code_blocks
 from tests.faults.pooler import PROGRAM, pgbouncer
@@ -246,3 +250,44 @@ def test_the_docs_list_every_state_table_and_the_version(db):
     tables = db.column("SELECT tablename FROM pg_tables WHERE schemaname = '_flows'")
     assert [table for table in tables if f"`{table}`" not in page] == []
     assert f"format {VERSION}" in page
+
+
+@pytest.mark.parametrize(("type_", "value"), [("numeric(5, 2)", 1.234), ("date", "2024-03-04T05:06:00")])
+def test_a_domain_rounds_and_cuts_no_more_than_its_base_type(db, type_, value):
+    db.execute(f"CREATE DOMAIN a AS {type_}; CREATE DOMAIN b AS a; CREATE SCHEMA raw; CREATE TABLE raw.t (v b)")
+    with pytest.raises(AirflowFailException, match=r"would (be rounded|lose)"):
+        load([{"v": value}])
+    select = "SELECT 1.234 AS v" if value == 1.234 else f"SELECT timestamp '{value}' AS v"
+    with pytest.raises(AirflowFailException, match="would lose"):
+        TransformSqlOperator(task_id="t", sql=select, table="raw.t").execute({})
+    load([{"v": None}], types={"v": "b"})
+    assert db.types("raw.t") == {"v": "b"}
+
+
+@pytest.mark.parametrize("mode", ["merge", "history"])
+def test_a_key_of_timestamps_does_not_widen_to_text_that_the_source_spells_otherwise(db, mode):
+    rows = [{"at": "2024-03-04 05:06:00+01:00"}]
+    load(rows, key="at", write_mode=mode)
+    with pytest.raises(AirflowFailException, match=r"key column 'at'.*types="):
+        load([*rows, {"at": "soon"}], key="at", write_mode=mode)
+    load([*rows, {"at": "soon"}], key="at", write_mode=mode, types={"at": "timestamptz"}, max_bad_rows=1)
+    assert db.value("SELECT count(*) FROM raw.t") == 1
+
+
+@pytest.mark.parametrize("batch", ["", "None"])
+def test_a_batch_that_rendered_as_nothing_does_not_replace_the_rows_of_other_runs(db, batch):
+    with pytest.raises(AirflowFailException, match="batch"):
+        load([{"id": 1}], write_mode="append", batch=batch)
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_KEEPIDLE"), reason="the platform has no such option")
+@pytest.mark.parametrize(("extra", "seconds"), [({}, 60), ({"keepalives_idle": 7}, 7)])
+def test_a_silent_connection_is_probed_within_a_minute(db, reach, extra, seconds):
+    reach(extra=extra)
+    with (
+        warehouse_for("postgres_default").connect() as connection,
+        socket.socket(fileno=os.dup(connection.fileno())) as tcp,
+    ):
+        assert tcp.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) == seconds
+        begin(connection)
+        assert one(connection, "SHOW tcp_keepalives_idle") == "60"
