@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -32,7 +33,12 @@ def known_type(column: pa.Field) -> str | None:
     """The PostgreSQL type of a column, unless it holds only nulls or text whose type has to be inferred."""
     if column.type == pa.string():
         return declared_type(column)
-    return next((name for fits, name in _NATIVE_TYPES if fits(column.type)), None)
+    return _native_type(column.type)
+
+
+@cache
+def _native_type(type_: pa.DataType) -> str | None:
+    return next((name for fits, name in _NATIVE_TYPES if fits(type_)), None)
 
 
 def table_of(columns: Sequence[Column], rows: int) -> pa.Table:

@@ -14,6 +14,9 @@ from airflow_provider_flows.records.source import BadRow, Records, typed_field
 
 BATCH_BYTES = 2 << 20
 BATCH_CELLS = 200_000
+# A batch has a fixed cost for every column, so wide records may take more bytes and cells to make up this many rows.
+WIDE_BATCH_ROWS = 1000
+WIDE_BATCH_BYTES = 8 << 20
 FIRST_BATCH_ROWS = 250  # learning costs several times what decoding does, and a few records teach most of the shape
 
 
@@ -35,7 +38,7 @@ def flatten(
                 columns += columns_of(batch.beside.slice(start, len(items)))
             yield table_of(columns, len(items))
             start += len(items)
-            most_rows = max(BATCH_CELLS // max(shape.width, len(columns)), FIRST_BATCH_ROWS)
+            most_rows = max(BATCH_CELLS // max(shape.width, len(columns)), WIDE_BATCH_ROWS)
 
 
 def whole(
@@ -62,15 +65,17 @@ def whole(
 def _gathered(batches: Iterable[Records | pa.Table | BadRow]) -> Iterator[Records | pa.Table | BadRow]:
     """Small pages joined, since each batch has a fixed cost for every column."""
     pages: list[Records] = []
-    size = 0
+    size = rows = 0
     for batch in batches:
         if isinstance(batch, Records):
             pages.append(batch)
             # A record is a view that keeps its whole reply in memory, so each page counts for something.
             size += sum(map(len, batch.items)) + 2048
-        if pages and (size >= BATCH_BYTES or isinstance(batch, pa.Table)):
+            rows += len(batch.items)
+        full = size >= (BATCH_BYTES if rows >= WIDE_BATCH_ROWS else WIDE_BATCH_BYTES)
+        if pages and (full or isinstance(batch, pa.Table)):
             yield _joined(pages)
-            pages, size = [], 0
+            pages, size, rows = [], 0, 0
         if not isinstance(batch, Records):
             yield batch
     if pages:

@@ -104,7 +104,8 @@ class HeadStart:
         encoder = self._encoder or self._start(columns)
         if self._copy is None or len(columns) > len(self._columns) or self._binary != encoder.is_binary(columns):
             self._open_copy.close()
-            add_columns(self._connection, self._table, [each for each in columns if each not in self._columns])
+            present = set(self._columns)
+            add_columns(self._connection, self._table, [each for each in columns if each not in present])
             self._columns, self._binary = columns, encoder.is_binary(columns)
             self._copy = self._open_copy.enter_context(encoder.copying(self._connection, self._table, columns))
         for each in batches:

@@ -69,6 +69,7 @@ def test_any_records_come_back_equal_whatever_the_batches_and_order(db, records,
     # Batches as small as these take every record through relearning, and through the head start.
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(flatten, "FIRST_BATCH_ROWS", batch_rows)
+        patch.setattr(flatten, "WIDE_BATCH_ROWS", batch_rows)
         patch.setattr(flatten, "BATCH_CELLS", 1)
         patch.setattr(head_start, "MIN_ROWS", 1)
         load(*(encode([record]).decode() for record in order.sample(records, len(records))), table=pieces)
