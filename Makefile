@@ -7,7 +7,7 @@ BIN = $(abspath $(VENV))/bin
 UV = "$(BIN)/uv" --quiet --system-certs
 INSTALL = $(UV) pip install --compile-bytecode
 
-.PHONY: help demo ui test test-kills test-e2e lint format bench wheel-check postgres
+.PHONY: help demo ui test test-oldest test-kills test-e2e lint format bench wheel-check postgres
 .PRECIOUS: $(VENV)/.extra-%
 
 help:  ## List the targets
@@ -21,6 +21,11 @@ ui: $(VENV)/.extra-demo postgres  ## Run Airflow and its UI with the example DAG
 
 test: $(VENV)/.extra-test postgres  ## Run the tests (ARGS go to pytest)
 	"$(BIN)/python" -m pytest -n auto --maxprocesses 4 $(ARGS)
+
+test-oldest:  ## Run the tests on the oldest Airflow and providers that setup.cfg allows, in a venv of their own
+	@mkdir -p "$(VENV)/oldest"
+	sed -n 's/^ *\(apache-airflow[a-z-]*\)>=/\1==/p' setup.cfg > "$(VENV)/oldest/constraints.txt"
+	UV_CONSTRAINT="$(VENV)/oldest/constraints.txt" $(MAKE) test VENV="$(VENV)/oldest"
 
 test-kills: $(VENV)/.extra-test postgres  ## Kill 200 loads at seeded points, across operators and modes, and retry each
 	FLOWS_KILLS=200 "$(BIN)/python" -m pytest tests/faults/test_kills.py $(ARGS)
@@ -40,7 +45,7 @@ format: $(VENV)/.extra-lint  ## Format the code
 bench: $(VENV)/.extra-bench postgres  ## Time the provider beside its peers (ARGS=--help)
 	@"$(BIN)/python" -m benchmarks $(ARGS)
 
-wheel-check: $(VENV)/bin/uv  ## Install the built wheel outside the checkout and run the vehicle DAG on it
+wheel-check: $(VENV)/bin/uv  ## Install from a built wheel and from a git URL, outside the checkout, and run the docs' first flow
 	PATH="$(BIN):$$PATH" UV_SYSTEM_CERTS=1 bash .ci/wheel-check
 
 # uv installs Airflow several times faster than pip.
