@@ -15,7 +15,7 @@ from airflow_provider_flows.errors import TransientError
 from airflow_provider_flows.rest.ahead import Prefetcher
 from airflow_provider_flows.rest.exact_json import opened, starts_with
 from airflow_provider_flows.rest.guards import RepeatGuard, Tally
-from airflow_provider_flows.rest.hints import flag_of_more, looks_last
+from airflow_provider_flows.rest.hints import flag_of_more, looks_last, sign_of_more
 from airflow_provider_flows.rest.pages import Page, PageReader
 from airflow_provider_flows.rest.paginators import NumberedPages, OffsetPages
 from airflow_provider_flows.rest.request import Request
@@ -68,7 +68,7 @@ class CountedPages:
     def _fetch(self, position: int) -> Page:
         size = {self._paging.size_param: self._paging.size} if self._paging.size_param else {}
         request = self._first.with_values({self._parameter: position, **size}, self._paging.param_in)
-        return self._reader.fetch(request)
+        return self._reader.fetch(request, promised=bool(self._guard.pages))
 
     def _has_moved(self, page: Page) -> bool:
         """Rows that are added at the front push those already read onto the next page."""
@@ -132,7 +132,9 @@ class CountedPages:
             page = self._tally.marked(self._prefetcher.get(self._position, self._likely_next(len(last.sent))))
         except RequestRefused as refusal:
             is_short = len(last.sent) < (self._largest if self._guard.pages > 1 else self._paging.size)
-            if refusal.status in _OUT_OF_RANGE and (self._seems_last(last) or (is_short and refusal.status != 400)):
+            is_ignored = refusal.status in self._reader.ignored and not sign_of_more(last)
+            is_end = self._seems_last(last) or is_ignored or (is_short and refusal.status != 400)
+            if refusal.status in _OUT_OF_RANGE and is_end:
                 return None
             raise
         if guessed and (page.total or 0) < (last.total or 0) and page.total:

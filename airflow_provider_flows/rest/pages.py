@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _NO_CONTENT = (204, 205)
 _MISSING = object()
+_FAILED: dict[str, list[object]] = {"ok": [False], "success": [False], "status": ["error", "fail", "failed", "failure"]}
 _WRAPPERS = {"data", "items", "records", "results", "rows", "value"}
 _ENVELOPE_MEMBER = re.compile(
     r"@.*|_?(links|meta)\w*|(error|next|prev|has|total|pag|status|message|detail|request|trace)\w*"
@@ -74,6 +75,7 @@ class PageReader:
 
     def __init__(self, client: RestClient, endpoint: Endpoint, *, whole: bool = False, concurrency: int = 1) -> None:
         self.concurrency = concurrency
+        self.ignored = endpoint.ignore_statuses
         self.scrub = client.secrets.scrub
         self._closed = False
         self._client = client
@@ -85,7 +87,7 @@ class PageReader:
 
     def fetch(self, request: Request, *, promised: bool = False) -> Page:
         """`ignore_statuses` does not excuse a page that an earlier one `promised`."""
-        ignored = () if promised else self._endpoint.ignore_statuses
+        ignored = () if promised else self.ignored
         return self._client.send(request.prepared(), lambda response: self.read(response, ignored))
 
     def close(self) -> None:
@@ -120,6 +122,8 @@ class PageReader:
             raise self._reported(response, asked, f"fail_when={self._fail_when.text!r} holds", response.content)
         if isinstance(top, dict) and not self._fail_when and (member := self._error_member(top, led_to)):
             raise self._reported(response, asked, f"it has `{member}`", encoded(top[member]))
+        if isinstance(top, dict) and not self._fail_when and (member := self._failure_flag(top, led_to)):
+            raise self._reported(response, asked, f"`{member}` says so", response.content)
         found = led_to if self._records.is_path or led_to is _MISSING else self._records.pick(top)
         records = self._as_records(document if found is top else found, led_to)
         if records is None:
@@ -161,6 +165,12 @@ class PageReader:
             if member == "errors" or led_to is top or led_to is _MISSING or not opened(led_to):
                 return member
         return None
+
+    def _failure_flag(self, top: dict[str, Any], led_to: Any) -> str | None:
+        """The member by which an envelope without records says that the request failed. A record's own status is data."""
+        if not self._records.lead or "id" in top or (led_to is not _MISSING and opened(led_to)):
+            return None
+        return next((name for name, failed in _FAILED.items() if name in top and opened(top[name]) in failed), None)
 
     def _reported(self, response: Response, asked: str, sign: str, report: bytes) -> TransientError:
         excerpt = self._client.transport.excerpt(report)

@@ -2,6 +2,7 @@ import itertools
 import logging
 import threading
 import time
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -198,6 +199,14 @@ def test_an_api_may_refuse_or_repeat_past_its_last_page(api, read, sign, beyond)
     pages = {"1": {"items": rows(1, 2)}, "2": {"items": rows(3, 4), **sign}}
     api.on("/items", lambda request: pages.get(request.query["page"], beyond or pages["2"]))
     assert read(records="items", paginate=NumberedPages(2)) == rows(1, 2, 3, 4)
+
+
+@pytest.mark.parametrize(("status", "more", "ends"), [(404, {}, True), (404, {"more": True}, False), (403, {}, False)])
+def test_an_ignored_status_excuses_only_a_page_past_the_last(api, read, status, more, ends):
+    first = {"items": rows(1, 2), **more}
+    api.on("/items", lambda request: first if request.query["page"] == "1" else Reply(status=status))
+    with nullcontext() if ends else pytest.raises(FlowsError, match=str(status)):
+        assert read(records="items", paginate=NumberedPages(2), ignore_statuses=[status]) == rows(1, 2)
 
 
 def test_a_refused_page_in_the_middle_fails(api, read):
