@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -31,6 +33,7 @@ class Settings:
     portal_url: str
     verify: bool | str
     timeout: float
+    proxy: str | None = field(repr=False)
 
     @classmethod
     def read(cls, conn_id: str, login: str | None, password: str | None, extra: Mapping[str, Any]) -> Settings:
@@ -55,6 +58,7 @@ class Settings:
             portal_url=f"https://app.{cloud.domain}",
             verify=verify_option(True if verify in (None, "") else verify),
             timeout=_timeout(conn_id, str(extra.get("timeout") or TIMEOUT)),
+            proxy=_proxy(conn_id, extra.get("proxies") or {}),
         )
         settings._check()
         return settings
@@ -101,6 +105,15 @@ def _scope(conn_id: str, scopes: str | list[str]) -> str:
             "/.default. Leave it out, and set `cloud` if yours is not the public one."
         )
     return scope.strip()
+
+
+def _proxy(conn_id: str, proxies: object) -> str | None:
+    """The one for https. The Azure provider takes the keys of both requests and httpx."""
+    with suppress(ValueError):
+        proxies = json.loads(proxies) if isinstance(proxies, str) else proxies
+    if not isinstance(proxies, dict):
+        raise ConfigError(f'Connection {conn_id!r}: proxies must be like {{"https": "http://proxy:3128"}}.')
+    return next((proxies[key] for key in ("https", "https://", "all", "all://") if proxies.get(key)), None)
 
 
 def _timeout(conn_id: str, text: str) -> float:

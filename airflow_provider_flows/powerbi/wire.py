@@ -17,7 +17,8 @@ class Wire(Transport):
         self.secrets = Secrets(mask)
         self.secrets.add(settings.secret or "")
         # Plain HTTP only ever goes to this host's own services, such as the one for managed identity.
-        options = TransportOptions(timeout=settings.timeout, verify=settings.verify, proxies={"http": ""})
+        proxies = {"http": ""} | ({"https": settings.proxy} if settings.proxy else {})
+        options = TransportOptions(timeout=settings.timeout, verify=settings.verify, proxies=proxies)
         super().__init__(options, self.secrets)
 
     def send(self, method: str, url: str, **parts: Any) -> requests.Response:

@@ -109,7 +109,8 @@ def test_an_append_in_doubt_is_never_sent_again(powerbi, push, fault):
     assert ids(powerbi) == [1, 2]
 
 
-def test_a_reply_that_is_lost_behind_a_proxy_is_in_doubt_too(powerbi, push, monkeypatch):
+@pytest.mark.parametrize("named_by", ["environment", "connection"])
+def test_a_reply_that_is_lost_behind_a_proxy_is_in_doubt_too(powerbi, push, monkeypatch, hook_with, named_by):
     tunnels = []
 
     class Tunnel(BaseRequestHandler):
@@ -125,10 +126,13 @@ def test_a_reply_that_is_lost_behind_a_proxy_is_in_doubt_too(powerbi, push, monk
     with ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as proxy:
         proxy.daemon_threads = True
         threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{proxy.server_address[1]}")
+        address = f"http://127.0.0.1:{proxy.server_address[1]}"
+        hook = hook_with({"proxies": {"https://": address}} if named_by == "connection" else {})
+        if named_by == "environment":
+            monkeypatch.setenv("https_proxy", address)
         monkeypatch.setenv("no_proxy", "")
         with pytest.raises(AirflowFailException, match="may or may not"):
-            push(numbers(2), write_mode="append")
+            push(numbers(2), write_mode="append", conn_id=hook.conn_id)
         proxy.shutdown()
     assert tunnels
     assert ids(powerbi) == [1, 2]
