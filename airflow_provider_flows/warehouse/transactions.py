@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from airflow_provider_flows.reporting import Stages
+from airflow_provider_flows.reporting import Stages, counted
 from airflow_provider_flows.warehouse.catalog import read_table, resolve_types, save_notes
 from airflow_provider_flows.warehouse.checked import run_checks
 from airflow_provider_flows.warehouse.connection import Connection, begin, lock, one
@@ -93,7 +93,7 @@ class LoadTransaction:
         ).perform()
         if not (planner.stored and planner.stored.loaded_before) or plan.notes != planner.notes:
             save_notes(self.connection, table, plan.notes, parent)
-        changes = plan.changes if planner.stored else [f"created with {len(plan.columns)} columns"]
+        changes = plan.changes if planner.stored else [f"created with {counted(len(plan.columns), 'column')}"]
         for change in changes:
             log.info("%s: %s", table, change)
         self.outcome.schema_changes += [f"{table}: {change}" if parent else change for change in changes]
