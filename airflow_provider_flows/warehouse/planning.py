@@ -120,7 +120,8 @@ class Planner:
         present = [incoming.name for incoming in fields]
         missing = [name for name in (*self.options.key, self.options.newest_by) if name and name not in present]
         if missing and not empty and (missing[0] in self.options.key or missing[0] not in self._columns):
-            option = "key" if missing[0] in self.options.key else "newest_by"
+            ordering = "The incremental cursor" if self.options.cursor_format else "newest_by"
+            option = "key" if missing[0] in self.options.key else ordering
             raise ConfigError(
                 f"{option} names {missing[0]!r}, and the rows for {self.table} have only: {', '.join(present)}. "
                 "Options use the stored names."

@@ -47,6 +47,12 @@ def test_a_tie_at_the_boundary_is_fetched(api, db, changes):
     assert [request.query.get("since") for request in api.requests] == [None, "2026-05-04T08:00:00Z"]
 
 
+def test_a_cursor_that_is_no_stored_name_is_called_the_cursor(api, db):
+    api.on("/items", [{"id": 1, "updatedAt": "2026-05-04T08:00:00Z"}])
+    with pytest.raises(AirflowFailException, match=r"The incremental cursor names 'updatedAt'.* id, updated_at"):
+        extract("items", key="id", incremental=Incremental("updatedAt", param="since")).execute({})
+
+
 def test_lookback_finds_a_late_commit_and_an_empty_run_keeps_rows_and_cursor(db, changes):
     for id_, second in ((1, 10), (2, 4)):
         changes.append({"id": id_, "at": f"2026-05-04T12:00:{second:02}Z"})
