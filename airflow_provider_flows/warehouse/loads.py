@@ -21,6 +21,8 @@ class Outcome:
     load_id: str
     rows_read: int = 0
     rows_written: int = 0
+    rows_filtered: int = 0
+    rows_not_newer: int = 0
     rejected: list[BadRow] = field(default_factory=list)
     nul_characters: int = 0
     schema_changes: list[str] = field(default_factory=list)
@@ -37,6 +39,10 @@ class Outcome:
         """The summary as a task's log shows it."""
         counts = f"read {counted(self.rows_read, 'row')}, wrote {self.rows_written:,}, rejected {len(self.rejected):,}"
         yield f"{self.table}: {counts}"
+        if self.rows_filtered:
+            yield f"Steps left out {counted(self.rows_filtered, 'row')}"
+        if self.rows_not_newer:
+            yield f"Left out {counted(self.rows_not_newer, 'row')} whose key has a newer or equal version"
         yield from (f"{table}: read {rows:,} rows" for table, rows in self.children.items())
         if self.rejected:
             yield f"The rejected rows are in _flows.rejected_rows, where load_id = '{self.load_id}'"

@@ -103,6 +103,8 @@ class LoadTransaction:
 
     def commit(self, written: Written) -> Outcome:
         self.outcome.rows_written = written.written
+        self.outcome.rows_not_newer = written.incoming - written.written
+        self.outcome.rows_filtered = max(self.outcome.rows_read - len(self.outcome.rejected) - written.incoming, 0)
         if self.options.checks:
             with self.stages("check"):
                 run_checks(self.connection, self.load)

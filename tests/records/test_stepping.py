@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 import pytest
 from airflow.sdk.exceptions import AirflowFailException
 
-from airflow_provider_flows import Hash
+from airflow_provider_flows import Filter, Hash
 from tests.loading import cells, load
 
 
@@ -72,3 +72,11 @@ def test_a_function_must_return_a_table(db):
 
 def test_an_empty_source_needs_no_columns_for_its_steps(db):
     assert load([], steps=[Hash("a", into="id")], key="id")["rows_written"] == 0
+
+
+def test_the_summary_accounts_for_every_row(db, caplog):
+    records = [{"id": 1}, {"id": 1}, {"id": 2}, {"id": None}]
+    summary = load(records, key="id", max_bad_rows=1, steps=[Filter("id", "!=", 2)])
+    assert [summary[f"rows_{count}"] for count in ("written", "not_newer", "filtered", "rejected")] == [1, 1, 1, 1]
+    assert "Steps left out 1 row" in caplog.text
+    assert "Left out 1 row whose key" in caplog.text
