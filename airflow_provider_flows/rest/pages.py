@@ -167,7 +167,7 @@ class PageReader:
         return None
 
     def _failure_flag(self, top: dict[str, Any], led_to: Any) -> str | None:
-        """The member by which an envelope without records says that the request failed. A record's own status is data."""
+        """The member by which an empty envelope says that the request failed. A record's own status is data."""
         if not self._records.lead or "id" in top or (led_to is not _MISSING and opened(led_to)):
             return None
         return next((name for name, failed in _FAILED.items() if name in top and opened(top[name]) in failed), None)
