@@ -112,11 +112,12 @@ class Cursors:
         )
         log.info("%s", f"The cursor moves to {moved[()]}." if () in moved else f"{len(moved):,} cursors move on.")
 
-    def _last_saved_if_emptied(self, connection: Connection, table: TableName) -> datetime | None:
+    def _last_saved_if_emptied(self, connection: Connection, table: TableName) -> str | None:
         """Cursors stand for the rows that were saved with them, so they are void once someone has removed all."""
-        query = """SELECT max(saved_at) FROM _flows.cursors
+        # In ISO 8601, since psycopg cannot read a timestamp in every DateStyle.
+        query = """SELECT to_json(max(saved_at)) FROM _flows.cursors
                    WHERE table_name = %(table)s AND relation = to_regclass(%(relation)s)"""
-        last: datetime | None = one(connection, query, self._owner)
+        last: str | None = one(connection, query, self._owner)
         if last and run(connection, "SELECT FROM {table} LIMIT 1", table=table.identifier).rowcount:
             return None
         return last

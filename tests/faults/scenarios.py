@@ -45,6 +45,8 @@ SCENARIOS = [
     Scenario("file", "merge", steps=True),
     Scenario("sql", "replace", steps=True),
 ]
+# Each operator in two modes.
+PAIRS = [(operator, MODES[(number + turn) % 4]) for number, operator in enumerate(OPERATORS) for turn in (0, 2)]
 # Each operator, each mode and each extra at least once.
 SAMPLE = [
     Scenario("rest", "merge", cursor=True, children=True),

@@ -9,12 +9,10 @@ import pytest
 from airflow_provider_flows import Duplicate
 from airflow_provider_flows.errors import TransientError
 from airflow_provider_flows.records.source import Source
-from tests.faults.scenarios import MANY, MODES, OPERATORS, SAMPLE, SCENARIOS, Generation, execute, expected
+from tests.faults.scenarios import MANY, PAIRS, SAMPLE, SCENARIOS, Generation, execute, expected
 from tests.loading import load, load_source, page
 
-# Each operator in two modes, and all that have child tables or a cursor.
-PLAIN = {(operator, MODES[(n + turn) % 4]) for n, operator in enumerate(OPERATORS) for turn in (0, 1)}
-CASES = [each for each in SCENARIOS if (each.operator, each.mode) in PLAIN or each.cursor]
+CASES = [each for each in SCENARIOS if (each.operator, each.mode) in PAIRS or each.cursor]
 
 
 def run_together(tasks):

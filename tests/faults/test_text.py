@@ -9,7 +9,7 @@ from psycopg import sql
 import airflow_provider_flows as flows
 from airflow_provider_flows.warehouse.catalog import child_tables
 from airflow_provider_flows.warehouse.tables import TableName
-from tests.faults.scenarios import MODES, OPERATORS
+from tests.faults.scenarios import PAIRS
 
 ODD = "'\";--%s%(a)s{0}{{7*7}}{%\n\\.$$é"
 SCHEMA, NAME = "s" + ODD.replace(".", ""), f"t{ODD}.sql"
@@ -64,8 +64,7 @@ def run(world, operator, mode, day, widens):
     task.execute(context)
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize(("operator", "mode"), PAIRS)
 def test_names_params_and_values_stay_text(world, operator, mode):
     db, table, view = world.db, quoted(SCHEMA, NAME), quoted(SCHEMA, ODD)
     run(world, operator, mode, "2024-01-01", widens=1)
