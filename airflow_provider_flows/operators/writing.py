@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
     from airflow_provider_flows.records.source import Source
     from airflow_provider_flows.warehouse.loads import Outcome
+
+log = logging.getLogger(__name__)
 
 _ON_EVENTS = ("rows_read", "rows_written", "rows_rejected", "schema_changes")
 
@@ -77,7 +80,7 @@ class WritingOperator(FlowsOperator):
 
     def report(self, outcome: Outcome, context: Mapping[str, Any]) -> dict[str, Any]:
         for line in outcome.lines():
-            self.log.info("%s", line)
+            log.info("%s", line)
         summary = outcome.summary()
         asset = self.asset_of(outcome.table)
         if "outlet_events" in context and asset in self.outlets:
