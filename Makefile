@@ -25,8 +25,8 @@ test: $(VENV)/.extra-test postgres  ## Run the tests (ARGS go to pytest)
 test-oldest:  ## Run the tests on the oldest Airflow and providers that setup.cfg allows, in a venv of their own
 	@mkdir -p "$(VENV)/oldest"
 	sed -n 's/^ *\(apache-airflow[a-z-]*\)>=/\1==/p' setup.cfg > "$(VENV)/oldest/constraints.txt"
-	@# Airflow 3.2.2 sets no upper bound, and cannot start its own API with the newest FastAPI and Cadwyn.
-	printf '%s\n' 'fastapi<0.137' 'cadwyn<7' >> "$(VENV)/oldest/constraints.txt"
+	@# Airflow 3.2.2 sets no upper bound, and cannot start its own API with the newest of these.
+	printf '%s\n' 'fastapi<0.137' 'cadwyn<7' 'svcs<26' >> "$(VENV)/oldest/constraints.txt"
 	UV_CONSTRAINT="$(VENV)/oldest/constraints.txt" $(MAKE) test VENV="$(VENV)/oldest"
 
 test-kills: $(VENV)/.extra-test postgres  ## Kill 200 loads at seeded points, across operators and modes, and retry each
