@@ -108,10 +108,8 @@ def test_sql_in_the_warehouse(db, api):
 
 def test_other_databases(db, make_database, set_connection, tmp_path):
     set_connection("lite", conn_type="sqlite", host=str(tmp_path / "a.db"))
-    set_connection("my", conn_type="mysql", host="127.0.0.1", login="me", password=SECRET, schema="shop")
     extract = {"operator": ExtractSqlOperator, "table": "raw.t"}
     assert names(db, **extract, conn_id="lite", sql="SELECT * FROM Items")[0] == ["sqlite://lite Items"]
-    assert names(db, **extract, conn_id="my", source_table="Items")[0] == ["mysql://127.0.0.1:3306 shop.Items"]
 
     other = make_database("other")
     assert names(db, PublishTableOperator, conn_id="other", source_table="mart.a", table="pub.a") == [
@@ -121,6 +119,13 @@ def test_other_databases(db, make_database, set_connection, tmp_path):
     lake = "abfss://W@onelake.dfs.fabric.microsoft.com"
     for uri, name in ((f"{lake}/L.Lakehouse/Tables/a", f"{lake} L.Lakehouse/Tables/a"), ("/lake/a", "file /lake/a")):
         assert names(db, PublishDeltaOperator, uri=uri, sql="SELECT * FROM mart.a") == [["mart.a"], [name]]
+
+
+def test_mysql(db, set_connection):
+    pytest.importorskip("airflow.providers.mysql")
+    set_connection("my", conn_type="mysql", host="127.0.0.1", login="me", password=SECRET, schema="shop")
+    inputs, _ = names(db, ExtractSqlOperator, conn_id="my", source_table="Items", table="raw.t")
+    assert inputs == ["mysql://127.0.0.1:3306 shop.Items"]
 
 
 def test_power_bi(db):
