@@ -1,7 +1,6 @@
 """CSV and its kin. Arrow reads each stretch of regular rows; a stretch with any other row is split row by row."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,6 +14,7 @@ from airflow_provider_flows.files.options import FileOptions
 from airflow_provider_flows.files.places import Numbers, Piece
 from airflow_provider_flows.files.text import Text, count_lines
 from airflow_provider_flows.files.unpacking import File
+from airflow_provider_flows.records.ahead import one_ahead
 from airflow_provider_flows.records.arrays import contiguous, text_bytes
 from airflow_provider_flows.records.source import BadRow
 from airflow_provider_flows.reporting import shown
@@ -28,16 +28,7 @@ def read_csv(file: File, options: FileOptions, headers: Headers) -> Iterator[Pie
     if head:
         dialect, header, decimal_comma = head
         layout = Layout(file.name, "line", header, headers, options, [decimal_comma] * len(header))
-        yield from layout.batches(_one_ahead(iter(_Reader(text, dialect, layout, len(header)))))
-
-
-def _one_ahead(pieces: Iterator[Cells | BadRow]) -> Iterator[Cells | BadRow]:
-    """Arrow lets go of the GIL, so the next stretch is parsed while the writer works on this one."""
-    with ThreadPoolExecutor(1, "flows-csv") as thread:
-        coming = thread.submit(next, pieces, None)
-        while piece := coming.result():
-            coming = thread.submit(next, pieces, None)
-            yield piece
+        yield from layout.batches(one_ahead(iter(_Reader(text, dialect, layout, len(header)))))
 
 
 class _Reader:

@@ -95,13 +95,18 @@ def matches(text: pa.Array, pattern: str) -> pa.Array:
 
 
 def all_match(text: pa.Array, pattern: str) -> bool:
-    """Whether every value but nulls matches. One pass over them all is twice as quick as one for each."""
+    """Whether every value but nulls matches a pattern that matches no line break. One pass does for them all."""
     if b"\n" in text_bytes(text):
         return pc.all(matches(text, pattern)).as_py() is not False
     lines = joined(text.drop_null(), "\n")
     offsets = pa.py_buffer(struct.pack("2i", 0, lines.size))
     whole = pa.Array.from_buffers(pa.string(), 1, [None, offsets, lines])
     return text.null_count == len(text) or bool(matches(whole, f"(?:{pattern})(?:\\n(?:{pattern}))*")[0].as_py())
+
+
+def only_matching(text: pa.Array, pattern: str) -> pa.Array:
+    """Null for each value that does not match."""
+    return text if all_match(text, pattern) else pc.if_else(matches(text, pattern), text, pa.scalar(None, pa.string()))
 
 
 def storable(field: pa.Field, values: pa.Array) -> Column:

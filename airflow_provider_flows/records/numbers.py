@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_provider_flows.records.arrays import as_text, matches, with_column
+from airflow_provider_flows.records.arrays import all_match, as_text, only_matching, with_column
 from airflow_provider_flows.records.inferred import inferred_comma
 from airflow_provider_flows.records.readings import COMMA, GROUPED_POINT, Reading
 from airflow_provider_flows.records.rejects import Rejects
@@ -14,7 +14,6 @@ PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,4})?"
 _WHOLE = r"[+-]?\d+"
 _POINT = rf"{PLAIN}|\+?(?:{GROUPED_POINT.pattern})"
 _COMMA = rf"{_WHOLE}|[+-]?\d*,\d+(?:[eE][+-]?\d{{1,4}})?|\+?(?:{COMMA.pattern})"
-_NULL = pa.scalar(None, pa.string())
 
 
 def with_numbers(column: str, rejects: Rejects, batch: pa.Table) -> pa.Table:
@@ -25,7 +24,7 @@ def with_numbers(column: str, rejects: Rejects, batch: pa.Table) -> pa.Table:
 def read_numbers(batch: pa.Table, column: str, rejects: Rejects) -> tuple[pa.Table, pa.Array]:
     """The rows whose value is a number or blank, and those numbers as PostgreSQL spells them."""
     text, mark = as_text(batch[column]), inferred_comma(batch.field(column))
-    if pc.all(matches(text, _WHOLE if mark in ("likely", "always") else PLAIN)).as_py() is not False:
+    if all_match(text, _WHOLE if mark in ("likely", "always") else PLAIN):
         return batch, text
     text = pc.replace_substring(pc.utf8_trim_whitespace(text), "\u2212", "-")
     by_point = _read(text, _POINT, GROUPED_POINT) if mark != "always" else pa.nulls(len(text), pa.string())
@@ -49,4 +48,4 @@ def read_numbers(batch: pa.Table, column: str, rejects: Rejects) -> tuple[pa.Tab
 
 def _read(text: pa.Array, pattern: str, reading: Reading) -> pa.Array:
     assert reading.respell
-    return reading.respell(pc.if_else(matches(text, pattern), text, _NULL))
+    return reading.respell(only_matching(text, pattern))

@@ -13,7 +13,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_provider_flows.records.arrays import as_text, matches
+from airflow_provider_flows.records.arrays import all_match, as_text, matches
 
 # Gives null for a value that is not in the format.
 Respell = Callable[[pa.Array], pa.Array]
@@ -115,7 +115,7 @@ def _sliced(tokens: list[str], text: pa.Array) -> dict[str, pa.Array] | None:
             cuts[token[1]] = (at, at + 64)
         else:
             return None
-    if pc.all(matches(text, pattern)).as_py() is False:
+    if not all_match(text, pattern):
         return None
     data = text.view(pa.binary())
     return {code: pc.binary_slice(data, start, stop).view(pa.string()) for code, (start, stop) in cuts.items()}
@@ -142,7 +142,7 @@ def _by_python(format_: str, zone: str, value: str) -> str | None:
 
 
 def _from_unix(digits: int, text: pa.Array) -> pa.Array:
-    if pc.all(matches(text, rf"\d{{1,{17 - digits}}}")).as_py() is not False:
+    if all_match(text, rf"\d{{1,{17 - digits}}}"):
         microseconds = pc.multiply(text.cast(pa.int64()), 10**digits)
         return pc.binary_join_element_wise(as_text(microseconds.cast(pa.timestamp("us"))), "Z", "")
 

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_provider_flows.records.arrays import as_text, matches, with_column
+from airflow_provider_flows.records.arrays import as_text, only_matching, with_column
 from airflow_provider_flows.records.readings import DATE, TIMESTAMP, TIMESTAMPTZ, Reading
 from airflow_provider_flows.records.rejects import Rejects
 from airflow_provider_flows.records.steps import ToTimestamp
@@ -17,7 +17,7 @@ _NAIVE = pa.timestamp("us")
 _AWARE = pa.timestamp("us", "UTC")
 _LOCAL = Reading("timestamp", f"{DATE.pattern}|{TIMESTAMP.pattern}", _NAIVE)
 # Arrow knows no daylight saving time after 2037.
-_YEARS_ARROW_KNOWS = r"^(?:19|20[0-2]|203[0-6])"
+_YEARS_ARROW_KNOWS = r"(?:19|20[0-2]|203[0-6]).*"
 _ISO = re.compile(
     r"(?P<day>\d{4}-\d\d-\d\d|\d{8}|\d{4}-?W\d\d-?\d)(?:[T ](?P<time>\d\d(?::?\d\d(?::?\d\d(?:[.,]\d+)?)?)?))?"
     r" ?(?:(?P<name>[A-Z]{1,5})|(?P<offset>[+-]\d\d(?::?[0-5]\d){0,2}))?",
@@ -49,23 +49,30 @@ class TimestampReader:
         text = pc.utf8_trim_whitespace(as_text(column))
         text = pc.if_else(pc.equal(text, ""), NULL, text)
         respellers = [respeller("iso")] if pa.types.is_temporal(column.type) else self._respellers
-        spellings = [respell(text) for respell in respellers]
+        first = respellers[0](text)
+        # Mostly the first format reads every value, and then the others need no look at them.
+        if self._zoned is not None and (quick := self._in_bulk(first)).null_count == text.null_count:
+            return batch, quick.cast(self._type)
+        spellings = [first, *(respell(text) for respell in respellers[1:])]
         iso = pc.coalesce(*spellings)
         if self._zoned is None:
             self._zoned = self._first_is_zoned(spellings)
-        type_ = _AWARE if self._zoned and not self._step.to_timezone else _NAIVE
-        values = self._in_bulk(iso).cast(type_)
+        values = self._in_bulk(iso).cast(self._type)
         left = pc.and_(text.is_valid(), values.is_null())
         if left.true_count:
             judged = [
                 self._judge(each) for each in zip(*(each.filter(left).to_pylist() for each in spellings), strict=True)
             ]
-            moments = pa.array([None if isinstance(each, str) else each for each in judged], type_)
+            moments = pa.array([None if isinstance(each, str) else each for each in judged], self._type)
             values = pc.replace_with_mask(values, left, moments)
             bad = pc.and_(left, values.is_null())
             reasons = [each for each in judged if isinstance(each, str)]
             batch, values = self._rejects.remove(batch, bad, self._step.column, reasons), values.filter(pc.invert(bad))
         return batch, pa.nulls(len(values)) if self._zoned is None else values
+
+    @property
+    def _type(self) -> pa.DataType:
+        return _AWARE if self._zoned and not self._step.to_timezone else _NAIVE
 
     def _first_is_zoned(self, spellings: list[pa.Array]) -> bool | None:
         for row in zip(*spellings, strict=True):
@@ -79,7 +86,7 @@ class TimestampReader:
         step = self._step
         if not self._zoned:
             return _read(iso, _LOCAL)
-        iso = pc.if_else(pc.match_substring_regex(iso, _YEARS_ARROW_KNOWS), iso, NULL)
+        iso = only_matching(iso, _YEARS_ARROW_KNOWS)
         instants = _read(iso, TIMESTAMPTZ)
         try:
             if step.from_timezone and instants.null_count > iso.null_count:
@@ -138,7 +145,7 @@ class TimestampReader:
 
 def _read(iso: pa.Array, reading: Reading) -> pa.Array:
     try:
-        return reading.parse(pc.if_else(matches(iso, reading.pattern), iso, NULL))
+        return reading.parse(only_matching(iso, reading.pattern))
     except pa.ArrowInvalid:
         return pa.nulls(len(iso), reading.arrow_type)
 

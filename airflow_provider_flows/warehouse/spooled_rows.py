@@ -11,7 +11,7 @@ from airflow_provider_flows.records.names import path_of
 from airflow_provider_flows.records.rejects import Rejects
 from airflow_provider_flows.records.spool import POSITION, Spool
 from airflow_provider_flows.reporting import Progress
-from airflow_provider_flows.warehouse.connection import Connection, listed, run
+from airflow_provider_flows.warehouse.connection import Connection, run
 from airflow_provider_flows.warehouse.copying import Encoder
 from airflow_provider_flows.warehouse.head_start import Prefilled
 from airflow_provider_flows.warehouse.incoming import Incoming
@@ -63,10 +63,6 @@ class SpooledRows(Incoming):
         return not self._spool.rows
 
     def insert(self, table: sql.Identifier, columns: Sequence[Column]) -> int:
-        if prefilled := self._prefilled_as(ordered(columns)):
-            template = "INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE SELECT {names} FROM {stage}"
-            names = listed(column.name for column in columns)
-            return run(self.connection, template, table=table, names=names, stage=prefilled.table).rowcount
         if not columns:  # COPY would take that to mean all of them
             template = "INSERT INTO {table} SELECT FROM generate_series(1, {rows})"
             return run(self.connection, template, table=table, rows=sql.Literal(self._spool.rows)).rowcount

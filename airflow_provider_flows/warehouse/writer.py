@@ -6,11 +6,14 @@ from contextlib import ExitStack, closing
 import pyarrow as pa
 from psycopg import sql
 
+from airflow_provider_flows.records.ahead import one_ahead
 from airflow_provider_flows.records.flatten import flatten
 from airflow_provider_flows.records.rejects import Rejects
 from airflow_provider_flows.records.source import BadRow, Source
 from airflow_provider_flows.records.spool import Spool
 from airflow_provider_flows.records.stepping import named_batches, run_steps
+from airflow_provider_flows.records.steps import Step
+from airflow_provider_flows.records.unselected import with_unselected_blank
 from airflow_provider_flows.reporting import Progress
 from airflow_provider_flows.warehouse.catalog import describe
 from airflow_provider_flows.warehouse.child_tables import (
@@ -80,7 +83,9 @@ class _SourceWriter:
         forecast = self._transaction.planner()
         batches = self._good_batches(flatten(self._source.batches, keeping_whole(forecast)))
         try:
-            if self._options.steps:
+            if steps := self._options.steps:
+                if not self._options.max_bad_rows:  # a row that is set aside shows all its values
+                    batches = with_unselected_blank(batches, steps, forecast.notes.names, self._options.names)
                 self._spool.extend(batches)
             else:
                 self._fill(self._spool, batches, forecast, lambda: self._names(forecast))
@@ -129,13 +134,16 @@ class _SourceWriter:
         names = self._names(planner)
         result = self._resources.enter_context(Spool())
         batches = run_steps(named_batches(self._spool, names), self._options.steps, self._rejects, planner.is_text)
+        if all(isinstance(step, Step) for step in self._options.steps):  # the user's code stays in the task's thread
+            batches = self._resources.enter_context(closing(one_ahead(batches)))
         self._fill(result, batches, planner, lambda: {name: name for name in result.profiles})
         return result, names
 
     def _fill(
         self, spool: Spool, batches: Iterable[pa.Table], planner: Planner, columns: Callable[[], Mapping[str, str]]
     ) -> None:
-        if self._options.children:
+        # Rows that replace or join those of a table need no staging table, and a detour through one is slower.
+        if self._options.children or (planner.stored and self._options.write_mode in ("replace", "append")):
             spool.extend(batches)
             return
 

@@ -213,5 +213,6 @@ ROUTES = [
     route("rest-filled", "REST, replacing a filled table", Case(filled=1), 12),
     route("rest-wide", "REST, 500 columns in changing order", WIDE, 2, rows=4_000),
     route("rest-deep", "REST, objects 15 deep", Case(records=deep_records, columns=DEEP_COLUMNS), 2, rows=40_000),
-    route("rest-tiny", "REST, a small load", Case(), 5, rows=10),
+    route("rest-tiny", "REST, a small load into an empty database", Case(), 5, rows=10),
+    route("rest-tiny-filled", "REST, a small load, replacing a filled table", Case(filled=1), 5, rows=10),
 ]

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 import pytest
 from airflow.sdk.exceptions import AirflowFailException
 
-from airflow_provider_flows import Filter, Hash
+from airflow_provider_flows import Filter, Hash, Rename, Select
 from tests.loading import cells, load
 
 
@@ -80,3 +80,9 @@ def test_the_summary_accounts_for_every_row(db, caplog):
     assert [summary[f"rows_{count}"] for count in ("written", "not_newer", "filtered", "rejected")] == [1, 1, 1, 1]
     assert "Steps left out 1 row" in caplog.text
     assert "Left out 1 row whose key" in caplog.text
+
+
+def test_select_finds_a_field_that_got_a_numbered_name(db):
+    steps = [Rename("other", "kept"), Select("unit_cost_2", "kept")]
+    load([{"unit cost": 1, "unitCost": 2, "Other": 3, "dropped": 4}], steps=steps)
+    assert db.dicts("TABLE raw.t") == [{"unit_cost_2": 2, "kept": 3}]
