@@ -1,7 +1,6 @@
 """Where files lie: on a file system of any kind, or behind a web address."""
 
 import re
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from typing import IO, Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from airflow_provider_flows.errors import ConfigError, FlowsError, TransientError
+from airflow_provider_flows.records.spool import scratch_file
 from airflow_provider_flows.rest.secrets import Secrets
 
 TIMEOUT_SECONDS = 60
@@ -103,7 +103,7 @@ class WebStore(Store):
             if reply.status_code != 200:
                 kind = ConfigError if reply.status_code in (400, 401, 403) else TransientError
                 raise kind(f"{file} answered with status {reply.status_code}. Check the address and its credentials.")
-            copy = tempfile.TemporaryFile(prefix="flows-")  # noqa: SIM115
+            copy = scratch_file()
             copy.writelines(reply.iter_content(1 << 20))
         copy.seek(0)
         return copy

@@ -3,7 +3,6 @@
 import gzip
 import logging
 import shutil
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from typing import IO, cast
 from airflow_provider_flows.errors import ConfigError, DataError
 from airflow_provider_flows.files.options import FORMATS, format_of
 from airflow_provider_flows.files.stores import is_hidden
+from airflow_provider_flows.records.spool import scratch_file
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +105,7 @@ def _packed(name: str, format_: str, stream: IO[bytes]) -> Iterator[File]:
         if format_ not in _SEEKING_FORMATS:
             yield File(name, format_, stream)
             return
-        with tempfile.TemporaryFile(prefix="flows-") as copy:
+        with scratch_file() as copy:
             with refusing_damage(name):
                 shutil.copyfileobj(stream, copy)
             copy.seek(0)
