@@ -38,7 +38,7 @@ test-kills: $(VENV)/.extra-test postgres  ## Kill 200 loads at seeded points, ac
 test-e2e: $(VENV)/.extra-e2e postgres  ## Test under a real scheduler with two Celery workers, and in a browser
 	"$(BIN)/python" -m pytest tests/e2e $(ARGS)
 
-lint: $(VENV)/.extra-lint  ## Check style and types
+lint: $(VENV)/.extra-lint $(VENV)/.extra-test  ## Check style and types (mypy needs the optional libraries that the tests install)
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
