@@ -19,6 +19,7 @@ class Profile:
         # Files of one load may differ in their decimal mark, so each kind of text is judged apart.
         self._texts: dict[str | None, Candidates] = {}
         self._short_numbers = True
+        self._far_moments = False
 
     def observe(self, field: pa.Field, values: pa.Array) -> None:
         if field.type == pa.null():
@@ -34,6 +35,7 @@ class Profile:
         cells = self._texts.get(decimal_comma_of(field))
         numbers = cells.may_be_numbers if cells and not known_type(field) else known_type(field) == "numeric"
         self._short_numbers = self._short_numbers and (not numbers or _are_short(as_text(values)))
+        self._far_moments = self._far_moments or (pa.types.is_timestamp(field.type) and _any_is_far(values))
 
     def is_plain(self, type_: str) -> bool:
         """Whether Arrow can read every value as that type, exactly as PostgreSQL would."""
@@ -43,7 +45,7 @@ class Profile:
             known = {known_type(field) for field in self._fields}
             return self._short_numbers and self.type in (*INTEGERS, "numeric") and known <= {None, *INTEGERS, "numeric"}
         stated_as_text = any(declared_type(field) for field in self._fields)
-        return self.type == type_ and (type_ == "jsonb" or not stated_as_text)
+        return self.type == type_ and (type_ == "jsonb" or not stated_as_text) and not self._far_moments
 
     @property
     def type(self) -> str | None:
@@ -82,6 +84,12 @@ class Profile:
         """Changes when text that was already read as numbers would now be read otherwise."""
         readings = ((kind, candidates.number_reading) for kind, candidates in self._texts.items())
         return frozenset(each for each in readings if each[1].respell)
+
+
+def _any_is_far(moments: pa.Array) -> bool:
+    """Whether one is near the ends of an int64 of microseconds, which some writers use for infinity."""
+    limit = 2**62 // {"s": 10**6, "ms": 10**3}.get(moments.type.unit, 1)
+    return any(abs(end or 0) > limit for end in pc.min_max(moments.view(pa.int64())).as_py().values())
 
 
 def _are_short(numbers: pa.Array) -> bool:

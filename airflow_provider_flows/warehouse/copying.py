@@ -47,7 +47,7 @@ class Encoder:
 
     def is_binary(self, columns: Sequence[Column]) -> bool:
         """Whether all the rows so far can go in the quicker format."""
-        return all(
+        return not any(column.constant and column.fixed for column in columns) and all(
             column.type in binary_rows.TYPES and self._profiles[column.origin].is_plain(column.type)
             for column in columns
             if column.origin and column.origin != ORDER

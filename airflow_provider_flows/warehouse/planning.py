@@ -1,7 +1,7 @@
 """Decides which columns a load writes, with which types, and how the table has to change. It does no I/O."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from airflow_provider_flows.errors import ConfigError, DataError
 from airflow_provider_flows.records.names import PARENT_ROW_ID, ROW_ID, SYSTEM_COLUMNS, assign_names, shorten
@@ -66,9 +66,12 @@ class Planner:
         self.table = table
         self.stored = stored
         self.options = options
-        self.constants = constants
         self.notes = stored.notes if stored else Notes()
         self._columns = stored.columns if stored else {}
+        # A table that the user made may have one of these columns with a type of its own.
+        self.constants = [
+            replace(each, fixed=self._columns.get(each.name, each).type != each.type) for each in constants
+        ]
 
     @property
     def reserved(self) -> list[str]:
