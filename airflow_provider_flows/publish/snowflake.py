@@ -14,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import parquet
 from snowflake.connector import errors
+from snowflake.connector.cursor import ResultMetadata
 
 from airflow_provider_flows.errors import ConfigError, DataError, PermanentError, TransientError
 from airflow_provider_flows.publish.snapshot import Snapshot
@@ -26,8 +27,6 @@ _DECLARATIONS = {
     pa.float32(): "FLOAT",
     pa.float64(): "FLOAT",
     pa.date32(): "DATE",
-    pa.timestamp("us"): "TIMESTAMP_NTZ",
-    pa.timestamp("us", "UTC"): "TIMESTAMP_TZ",
     pa.binary(): "BINARY",
     pa.string(): "VARCHAR",
 }
@@ -104,12 +103,7 @@ class _Publication:
         if not self._run(f"SELECT 1 FROM {catalog}.tables WHERE table_schema = %s AND table_name = %s", schema, table):
             return {}
         self._run(f"SELECT * FROM {self._table} LIMIT 0")
-        return {
-            column.name: pa.decimal128(column.precision, column.scale)
-            if column.type_code == _FIXED
-            else _STORED_TYPES.get(column.type_code, pa.string())
-            for column in self._cursor.description
-        }
+        return {column.name: stored_type(column) for column in self._cursor.description}
 
     def _own_rows(self, has_load_ids: bool, names: dict[str, str]) -> str | None:
         """The stored rows that these take the place of."""
@@ -156,7 +150,19 @@ class _Publication:
         return list(self._cursor.execute(statement, values or None).fetchall())
 
 
+def stored_type(column: ResultMetadata) -> pa.DataType:
+    """A type that holds no more than the column does, so that a value which Snowflake would cut is refused."""
+    if column.type_code == _FIXED:
+        return pa.decimal128(column.precision, column.scale)
+    type_ = _STORED_TYPES.get(column.type_code, pa.string())
+    if pa.types.is_timestamp(type_) and column.scale is not None and column.scale < 6:
+        return pa.timestamp("ms" if column.scale >= 3 else "s", type_.tz)
+    return type_
+
+
 def _declared(type_: pa.DataType) -> str:
+    if pa.types.is_timestamp(type_):
+        return "TIMESTAMP_TZ" if type_.tz else "TIMESTAMP_NTZ"
     if pa.types.is_decimal(type_):
         return f"NUMBER({type_.precision}, {type_.scale})"
     return _DECLARATIONS.get(type_, "NUMBER(38, 0)")

@@ -1,6 +1,7 @@
 import json
 import math
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -49,7 +50,12 @@ def test_two_and_a_half_million_rows_take_the_fewest_requests_and_no_429(powerbi
     assert "after 1,000,000 of 2,500,000 rows" in caplog.text
 
 
-def test_tasks_share_a_datasets_quota_and_its_five_pending_requests(powerbi, push):
+def test_tasks_share_a_datasets_quota_and_its_five_pending_requests(powerbi, push, set_connection):
+    # Each wait moves the shared clock on at once, and a request that seems to outlast the timeout counts as dead.
+    connection = powerbi.airflow_connection()
+    set_connection("flows_powerbi_default", **connection | {"extra": connection["extra"] | {"timeout": 3000}})
+    skip_ahead = powerbi.clock.sleep
+    powerbi.clock.sleep = lambda seconds: time.sleep(seconds) if seconds < 1 else skip_ahead(seconds)
     tables = [f"T{number}" for number in range(7)]
     powerbi.add_push_dataset("Analytics", "Shop", {table: {"id": "Int64"} for table in tables})
     powerbi.switches.body_bytes = 200

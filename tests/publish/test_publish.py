@@ -2,12 +2,14 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_provider_flows import NotNull, PublishDeltaOperator, PublishTableOperator, table_asset
-from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.errors import ConfigError, DataError
 from airflow_provider_flows.publish.locations import Location
+from airflow_provider_flows.publish.types import typed
 from demo.powerbi import PowerBIStandIn
 
 OLD = "SELECT * FROM (VALUES (1, 'old'), (2, 'old')) AS _(id, v)"
@@ -125,6 +127,18 @@ def test_a_failed_insert_leaves_the_snowflake_table_as_it_was(snowflake):
     with pytest.raises(Exception, match="NOT NULL"):
         snowflake.publish("SELECT 1 AS id, NULL AS v")
     assert pairs(snowflake) == [(1, "old"), (2, "old")]
+
+
+def test_a_snowflake_timestamp_with_fewer_places_cuts_no_value(snowflake):
+    # fakesnow reports nine places for every timestamp, so this describes the column as Snowflake would.
+    from snowflake.connector.cursor import ResultMetadata
+
+    from airflow_provider_flows.publish.snowflake import stored_type
+
+    field = pa.field("at", stored_type(ResultMetadata("AT", 8, None, None, 0, 3, True)))
+    assert typed(field, "timestamp", pa.array(["2026-01-02 03:04:05.123"]))[0].as_py().microsecond == 123_000
+    with pytest.raises(DataError, match="cannot hold"):
+        typed(field, "timestamp", pa.array(["2026-01-02 03:04:05.1234"]))
 
 
 def test_snowflake_refuses_options_that_it_would_ignore(snowflake):
