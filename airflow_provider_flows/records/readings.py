@@ -25,10 +25,13 @@ class Reading:
     pattern: str
     arrow_type: pa.DataType | None = None  # a cast to this settles what a pattern cannot, such as 30 February
     respell: Callable[[pa.Array], pa.Array] | None = None  # into what PostgreSQL reads
+    sure_length: int = 0  # up to here, what matches needs no cast
 
     def fits(self, text: pa.Array) -> bool:
         if not all_match(text, self.pattern):
             return False
+        if (pc.max(pc.binary_length(text)).as_py() or 0) <= self.sure_length:
+            return True
         try:
             self.parse(text)
         except pa.ArrowInvalid:
@@ -50,8 +53,8 @@ class Reading:
         return pc.if_else(matches(text, self.pattern), self.respell(text), text)
 
 
-BOOLEAN = Reading("boolean", "(?i:true|false)", pa.bool_())
-INTEGER = Reading("bigint", r"0|-?[1-9]\d{0,18}", pa.int64())
+BOOLEAN = Reading("boolean", "(?i:true|false)", pa.bool_(), sure_length=5)
+INTEGER = Reading("bigint", r"0|-?[1-9]\d{0,18}", pa.int64(), sure_length=18)
 POINT = Reading("numeric", _POINT)
 GROUPED_POINT = Reading(
     "numeric",

@@ -74,11 +74,9 @@ class Spool:
             start = end
 
     def _write(self, batch: pa.Table) -> None:
-        encoded = pa.BufferOutputStream()
-        with pa.ipc.new_stream(encoded, batch.schema) as writer:
-            writer.write_table(batch)
         self._file.seek(0, 2)
-        self._file.write(encoded.getvalue())
+        with pa.ipc.new_stream(self._file, batch.schema) as writer:
+            writer.write_table(batch)
         self._file.flush()
         self._ends.append(self._file.tell())
         self.rows += batch.num_rows

@@ -124,9 +124,9 @@ class CopiedRows(Incoming):
 
     def _copy(self, table: sql.Identifier, columns: Sequence[Column]) -> None:
         self._spool.seek(0)
-        with copy_into(self.connection, table, columns, binary=True) as copy:
+        with copy_into(self.connection, table, columns, binary=True) as send:
             while chunk := self._spool.read(CHUNK_BYTES):
-                copy.write(chunk)
+                send(chunk)
 
 
 def _planned(planner: Planner, described: Described) -> list[Column]:
@@ -157,9 +157,9 @@ def _head_start(
     try:
         begin(connection)
         create_table(connection, table, columns)
-        with copy_into(connection, table, columns, binary=True) as copy:
+        with copy_into(connection, table, columns, binary=True) as send:
             for chunk in chunks:
-                copy.write(chunk)
+                send(chunk)
     except psycopg.Error as error:
         if isinstance(error, psycopg.errors.QueryCanceled):
             raise

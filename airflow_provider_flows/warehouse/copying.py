@@ -1,12 +1,13 @@
 """From Arrow batches to the data of a COPY, without any Python per cell."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
 from psycopg import sql
+from psycopg.abc import Buffer
 
 from airflow_provider_flows.records.arrays import as_text, contiguous, text_bytes, value_bytes
 from airflow_provider_flows.records.fitting import fit
@@ -28,11 +29,23 @@ _PLAIN_TYPES = ("boolean", "bigint", "numeric", "date", "timestamp", "timestampt
 @contextmanager
 def copy_into(
     connection: Connection, table: sql.Identifier, columns: Sequence[Column], *, binary: bool = False
-) -> Iterator[psycopg.Copy]:
+) -> Iterator[Callable[[Buffer], None]]:
+    """Gives the function that sends data. It returns at once, so the next piece is made while this one goes."""
     names = sql.SQL("({})").format(listed(column.name for column in columns)) if columns else sql.SQL("")
     statement = "COPY {} {} FROM STDIN (FORMAT binary)" if binary else "COPY {} {} FROM STDIN"
-    with connection.cursor().copy(sql.SQL(statement).format(table, names)) as copy:
-        yield copy
+    with (
+        connection.cursor().copy(sql.SQL(statement).format(table, names)) as copy,
+        ThreadPoolExecutor(1, "flows-copy") as thread,
+    ):
+        sending = thread.submit(copy.write, b"")
+
+        def send(data: Buffer) -> None:
+            nonlocal sending
+            sending.result()
+            sending = thread.submit(copy.write, data)
+
+        yield send
+        sending.result()
 
 
 class Encoder:
@@ -59,10 +72,10 @@ class Encoder:
     ) -> Iterator[Callable[[pa.Table], None]]:
         """Gives the function that sends a batch."""
         binary = self.is_binary(columns)
-        with copy_into(connection, table, columns, binary=binary) as copy:
-            copy.write(binary_rows.HEADER * binary)
-            yield lambda batch: copy.write(self.encode(batch, columns, binary))
-            copy.write(binary_rows.TRAILER * binary)
+        with copy_into(connection, table, columns, binary=binary) as send:
+            send(binary_rows.HEADER * binary)
+            yield lambda batch: send(self.encode(batch, columns, binary))
+            send(binary_rows.TRAILER * binary)
 
     def encode(self, batch: pa.Table, columns: Sequence[Column], binary: bool = False) -> bytes | memoryview:
         good = self._good_rows(batch, columns)
