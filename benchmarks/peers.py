@@ -34,7 +34,8 @@ def dlt_pipeline(job: Job) -> Any:
 
 def create_table(table: str, columns: Mapping[str, str]) -> str:
     definitions = ", ".join(f"{name} {kind}" for name, kind in columns.items())
-    return f"CREATE SCHEMA IF NOT EXISTS bench; CREATE TABLE {table} ({definitions})"
+    schema = "SET client_min_messages = warning; CREATE SCHEMA IF NOT EXISTS bench"
+    return f"{schema}; CREATE TABLE {table} ({definitions})"
 
 
 def psql_copy(job: Job, table: str, columns: Mapping[str, str], csv_file: Path) -> None:

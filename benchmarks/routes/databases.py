@@ -82,9 +82,8 @@ def piped(job: Job) -> Callable[[], object]:
     """One psql into another. It empties the table first, so that it is also the floor for a filled one."""
     psql = [job.programs / "psql", "-Xq1", "-v", "ON_ERROR_STOP=1"]
     create = create_table(TABLE, COLUMNS).replace("CREATE TABLE", "CREATE TABLE IF NOT EXISTS")
-    quiet = "SET client_min_messages = warning"
     reading = [*psql, "-c", "COPY sales TO STDOUT (FORMAT binary)", job.source.url]
-    writing = [*psql, "-c", f"{quiet}; {create}; DELETE FROM {TABLE}", "-c", f"COPY {TABLE} FROM STDIN (FORMAT binary)"]
+    writing = [*psql, "-c", f"{create}; DELETE FROM {TABLE}", "-c", f"COPY {TABLE} FROM STDIN (FORMAT binary)"]
 
     def load() -> None:
         with subprocess.Popen(reading, stdout=subprocess.PIPE) as reader:
