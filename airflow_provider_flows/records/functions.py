@@ -13,7 +13,6 @@ from airflow_provider_flows.records.source import typed_field
 from airflow_provider_flows.records.spool import POSITION, Spool
 from airflow_provider_flows.records.types import base_of
 
-_READINGS = {reading.type: reading for reading in (readings.BOOLEAN, readings.INTEGER, *readings.MOMENT_READINGS)}
 _ARROW_TYPES = {"smallint": pa.int16(), "integer": pa.int32(), "real": pa.float32(), "double precision": pa.float64()}
 _DECIMAL = r"^[+-]?(?P<whole>\d*)\.?(?P<fraction>\d*)(?:[eE]\+?(?P<exponent>-?\d+))?$"
 
@@ -61,8 +60,8 @@ def _parser(spool: Spool, name: str, profile: Profile) -> Callable[[pa.Array], p
     type_ = base_of(profile.type or "text")
     if profile.field.type != pa.string():
         return lambda values: values.cast(profile.field.type)  # a batch of nulls may have no type
-    if type_ in _READINGS:
-        return lambda text: _READINGS[type_].parse(readings.trimmed(text))
+    if type_ in readings.READING_OF_TYPE:
+        return lambda text: readings.READING_OF_TYPE[type_].parse(readings.trimmed(text))
     if type_ in _ARROW_TYPES:
         return lambda text: text.cast(_ARROW_TYPES[type_])
     if type_ != "numeric":

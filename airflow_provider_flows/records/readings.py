@@ -71,6 +71,7 @@ TIMESTAMP = Reading("timestamp", _DAY + _TIME, pa.timestamp("us"))
 TIMESTAMPTZ = Reading("timestamptz", _DAY + _TIME + _OFFSET, pa.timestamp("us", "UTC"))
 
 MOMENT_READINGS = (DATE, TIMESTAMP, TIMESTAMPTZ)
+READING_OF_TYPE = {reading.type: reading for reading in (BOOLEAN, INTEGER, *MOMENT_READINGS)}
 _NUMBER_READINGS = {"never": (POINT, GROUPED_POINT), "always": (COMMA,)}
 _IMPLIED = {INTEGER: (POINT, GROUPED_POINT, COMMA), POINT: (GROUPED_POINT,)}
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_flows.records.arrays import as_text, text_bytes, value_bytes
-from airflow_provider_flows.records.readings import BOOLEAN, INTEGER, MOMENT_READINGS, trimmed
+from airflow_provider_flows.records.readings import READING_OF_TYPE, trimmed
 
 HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 TRAILER = b"\xff\xff"
@@ -29,7 +29,6 @@ _FIXED = {
 }
 TYPES = (*_FIXED, "numeric", "text", "jsonb")
 
-_READINGS = {reading.type: reading for reading in (BOOLEAN, INTEGER, *MOMENT_READINGS)}
 _NULL = b"\xff\xff\xff\xff"
 _POWERS = np.array([10**power for power in range(20)], np.uint64)
 
@@ -76,7 +75,7 @@ def _pieces(type_: str, values: pa.Array) -> Iterator[Piece]:
 
 
 def _fixed(type_: str, values: pa.Array) -> np.ndarray[Any, Any]:
-    reading, (wire, epoch) = _READINGS[type_], _FIXED[type_]
+    reading, (wire, epoch) = READING_OF_TYPE[type_], _FIXED[type_]
     values = reading.parse(trimmed(values)) if values.type == pa.string() else values.cast(reading.arrow_type)
     numbers = values.cast(pa.int32() if type_ in ("date", "boolean") else pa.int64())
     return _matrix(numbers.fill_null(0).to_numpy() - epoch, wire)
