@@ -26,7 +26,7 @@ from airflow_provider_flows.dag_factory.tasks import (
 from airflow_provider_flows.errors import ConfigError
 
 _DEFAULTS = {"takes": "1m", "priority": 1, "earliest": "00:00", "tags": [], "retries": 2, "retry_delay": "1m"}
-_TEXT_OPTIONS = ("conn_id", "dag_id", "description", "path", "source_schema", "source_table", "sql")
+_TEXT_OPTIONS = ("conn_id", "dag_id", "description", "source_schema")
 _MERGED_OPTIONS = ("query", "headers", "path_params", "parameters", "types")
 
 _DAG_OPTIONS = {"schema", "every", "takes", "priority", "earliest", "dag_id", "description", "tags", "then"}

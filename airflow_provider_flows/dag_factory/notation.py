@@ -8,9 +8,11 @@ import re
 from collections.abc import Collection, Iterator
 from datetime import timedelta
 from decimal import Decimal
+from inspect import Parameter
 from typing import Any
 
 import airflow_provider_flows as package
+from airflow_provider_flows.dag_factory.shapes import check_shape, types_of
 from airflow_provider_flows.destinations.postgres.checks import Check
 from airflow_provider_flows.destinations.powerbi.options import Measure, Relationship
 from airflow_provider_flows.errors import ConfigError
@@ -48,30 +50,23 @@ def _convert(owner: type, option: str, value: object) -> object:
         return [build(_LISTS_OF_ONE_CLASS[option], as_options(f"`{option}`", item)) for item in as_list(value)]
     if option == "incremental":
         return build(Incremental, as_options("`incremental`", value))
-    if option in AIRFLOW_DURATIONS or (isinstance(value, str) and _takes(owner, option, "timedelta")):
+    if option in AIRFLOW_DURATIONS:
         return parse_duration(option, value)
-    if isinstance(value, dict) and _takes(owner, option, "Endpoint"):
-        return build(Endpoint, value)
-    if isinstance(value, str) and (_takes(owner, option, "bool") or _takes(owner, option, "Literal[False]")):
-        return _parse_flag(owner, option, value)
-    if isinstance(value, Decimal) and _takes(owner, option, "float"):
-        return float(value)
-    return value
-
-
-def _parse_flag(owner: type, option: str, text: str) -> bool | str:
-    """The file keeps `no` as text, which an option that expects a bool would take for true."""
-    if text.lower() in _FLAGS:
-        return _FLAGS[text.lower()]
-    if options_of(owner)[option].annotation in (bool, "bool"):
-        raise ConfigError(f"`{option}` takes true or false, not {text!r}.")
-    return text
-
-
-def _takes(owner: type, option: str, type_name: str) -> bool:
-    # Annotations are matched as text, because some name types that are imported only for type checkers.
     parameter = options_of(owner).get(option)
-    return parameter is not None and type_name in str(parameter.annotation)
+    return _convert_by_type(parameter, value) if parameter else value
+
+
+def _convert_by_type(parameter: Parameter, value: object) -> object:
+    types = {each.rpartition(".")[2] for each in types_of(parameter)}
+    if isinstance(value, str) and "timedelta" in types:
+        return parse_duration(parameter.name, value)
+    if isinstance(value, dict) and "Endpoint" in types:
+        return build(Endpoint, value)
+    # The file keeps `no` as text, which an option that expects a bool would take for true.
+    if isinstance(value, str) and types & {"bool", "Literal[False]"}:
+        value = _FLAGS.get(value.lower(), value)
+    check_shape(parameter, value)
+    return float(value) if isinstance(value, Decimal) and "float" in types else value
 
 
 def build(kind: type, given: Options) -> object:

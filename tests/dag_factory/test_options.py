@@ -1,5 +1,6 @@
 """Each option that is plain data has to mean in YAML what it means in Python."""
 
+import re
 from datetime import timedelta
 from decimal import Decimal
 
@@ -107,3 +108,33 @@ def test_an_export_job(task, db, set_connection):
 def test_an_option_of_a_request_does_not_stand_beside_an_export_job(task):
     with pytest.raises(ConfigError, match=r"no option `query`\. Put it inside `start`"):
         task(EXPORT + "query: {a: 1}")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("key: 1", "`key` takes text, or a list of texts, not 1. Put quotes around"),
+        ("key: [id, 2.50]", "`key` takes text, or a list of texts, not ['id', 2.50]."),
+        ("key: id\nnewest_by: true", "`newest_by` takes text, not true."),
+        ("children: 1", "`children` takes true or false, or text, or a list of texts, not 1."),
+        ("raw: 1", "`raw` takes true or false, not 1."),
+        ("max_bad_rows: ten", "`max_bad_rows` takes a whole number, not 'ten'."),
+        ("records: [data]", "`records` takes text, not ['data']."),
+        ("query: [a]", "`query` takes `name: value` pairs, not ['a']."),
+        ("types: {zip: 5}", "`types` takes `name: text` pairs, not pairs for ['zip']."),
+        ("incremental: {cursor: 1}", "`cursor` takes text, not 1."),
+        ("incremental: {cursor: at, param: [a]}", "`param` takes text, not ['a']."),
+        ("checks: [{type: NotNull, columns: [1]}]", "`columns` takes text, or a list of texts, not [1]."),
+        ("path: 2026", "`path` takes text, not 2026."),
+        ("path: a.csv\nheader_row: first", "`header_row` takes a whole number, or false, not 'first'."),
+        ("then: {type: RefreshDatasetOperator, workspace: [a], dataset: b}", "`workspace` takes text, not ['a']."),
+    ],
+)
+def test_a_value_of_the_wrong_shape_is_named(task, options, message):
+    with pytest.raises(ConfigError, match=rf"shop\.yaml, table 't': {re.escape(message)}"):
+        task(options)
+
+
+def test_a_number_may_name_a_batch_or_a_workspace(task):
+    extract = task("write_mode: append\nbatch: 7\nthen: {type: RefreshDatasetOperator, workspace: 2026, dataset: b}")
+    assert (extract.batch, extract.downstream_list[0].workspace) == (7, 2026)
