@@ -19,7 +19,7 @@ from airflow_provider_flows.state.overview import (
     table_statuses,
     watermarks,
 )
-from airflow_provider_flows.state.retention import retire
+from airflow_provider_flows.state.retention import prune_dropped, retire
 from airflow_provider_flows.state.source_state import ask_for_resync, forget_state
 from airflow_provider_flows.state.tables import follow_renames
 
@@ -203,8 +203,10 @@ def reset(args: Namespace) -> ResetResult:
         if has_pushes:
             ensure_state(connection, "powerbi")
         with connection.transaction():
-            if has_cursors:
+            if has_cursors or retires:
                 follow_renames(connection)
+                prune_dropped(connection)
+            if has_cursors:
                 cursors = (ask_for_resync if args.resync else forget_state)(connection, args.table)
             if has_pushes:
                 pushes = forget_pushes(connection, args.table)

@@ -1,8 +1,9 @@
-"""Prunes old loads and rejected rows, and keeps every load that the rules of `state/overlap.py` could still ask for."""
+"""Prunes `_flows`, and keeps all that the rules of `state/overlap.py` could still ask for."""
 
 from datetime import timedelta
 
 from airflow_provider_flows.pg.connection import Connection, fetch_value
+from airflow_provider_flows.state.overview import RELATIONS
 
 KEEP_FOR = timedelta(days=90)
 
@@ -45,6 +46,17 @@ DELETE FROM _flows.loads WHERE id = ANY (ARRAY(
 
 _PRUNE_REJECTED = "DELETE FROM _flows.rejected_rows WHERE table_name = %(table)s AND rejected_at < now() - %(keep_for)s"
 
+_DROPPED = f"""SELECT table_name FROM _flows.tables t
+    WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = t.relation)
+      AND NOT EXISTS (SELECT FROM {RELATIONS} WHERE relations.table_name = t.table_name)"""
+# No load of its own prunes a dropped table. Its deleted keys can go at once, since a new table would start without
+# them. Those of any other table stay, even after a reset, because a backfill can come at any time.
+_LEFT_BY_DROPPED = {
+    "deleted_keys": "true",
+    "rejected_rows": "rejected_at < now() - %(keep_for)s",
+    "load_keys": "keep_until < now() - %(keep_for)s",
+}
+
 
 def prune(connection: Connection, table: str) -> None:
     """Call it under the table's lock, before the load is recorded."""
@@ -52,6 +64,19 @@ def prune(connection: Connection, table: str) -> None:
     if fetch_value(connection, _IS_DUE, parameters):
         connection.execute(_PRUNE_LOADS, parameters)
         connection.execute(_PRUNE_REJECTED, parameters)
+        prune_dropped(connection)
+
+
+def prune_dropped(connection: Connection) -> None:
+    """Remove what dropped tables have left of their rows. It waits for no load that is making one of them again."""
+    dropped = [table for (table,) in connection.execute(_DROPPED)]
+    for records, is_over in _LEFT_BY_DROPPED.items() if dropped else ():
+        connection.execute(
+            f"""DELETE FROM _flows.{records} WHERE ctid = ANY (ARRAY(
+                  SELECT ctid FROM _flows.{records} WHERE table_name = ANY (%(dropped)s) AND {is_over}
+                  FOR UPDATE SKIP LOCKED))""",
+            {"dropped": dropped, "keep_for": KEEP_FOR},
+        )
 
 
 def retire(connection: Connection, table: str) -> None:

@@ -89,3 +89,27 @@ def test_the_empty_loads_of_a_mapped_append_stay(db):
     load("raw.t", run="manual__2", write_mode="append")
 
     assert runs(db).count("manual__mapped") == 4
+
+
+@pytest.mark.parametrize("pruned_by", ["the next day's load of any table", "reset"])
+def test_the_deleted_keys_of_a_dropped_table_go(db, flows, pruned_by):
+    tables = ["raw.dropped", "raw.emptied", "raw.renamed", "raw.reset"]
+    for table in tables:
+        load(table, [{"id": 1}, {"id": 2, "gone": True}], write_mode="merge", key="id", deleted_when="gone")
+    db.execute("DROP TABLE raw.dropped; TRUNCATE raw.emptied; ALTER TABLE raw.renamed RENAME TO renamed_2")
+
+    if pruned_by == "reset":
+        assert flows("reset", "raw.reset").code == 0
+    else:
+        load("raw.other")
+    kept = db.column("SELECT table_name FROM _flows.deleted_keys ORDER BY 1")
+    assert kept == ["raw.emptied", "raw.renamed_2", "raw.reset"]
+
+
+def test_the_rejected_rows_of_a_dropped_table_go_after_90_days(db):
+    load("raw.t", [{"id": 1}, {"id": "bad"}], types={"id": "bigint"}, max_bad_rows=1)
+    db.execute("DROP TABLE raw.t")
+    for by, left in [("89 days", 1), ("2 days", 0)]:
+        age(db, by)
+        load("raw.other")
+        assert db.value("SELECT count(*) FROM _flows.rejected_rows") == left
