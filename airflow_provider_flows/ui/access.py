@@ -72,7 +72,7 @@ class Viewer:
 
     def warehouses(self) -> list[str]:
         """Return the default, those of `[flows] warehouses`, and those that the assets of readable DAGs name."""
-        matches = (_TABLE_ASSET.fullmatch(name) for dag_id, name in compat.outlet_assets() if dag_id in self._readable)
+        matches = (_TABLE_ASSET.fullmatch(name) for dag, *_, name in compat.outlet_assets() if dag in self._readable)
         configured = conf.get("flows", "warehouses", fallback="").replace(",", " ").split()
         return list(dict.fromkeys([DEFAULT_WAREHOUSE, *configured, *sorted(m["conn_id"] for m in matches if m)]))
 
