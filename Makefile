@@ -8,6 +8,9 @@ SERVERS = $(VENV)/servers
 UV = "$(BIN)/uv" --quiet --system-certs
 INSTALL = $(UV) pip install --compile-bytecode
 
+# Without bytecode, each of the hundreds of processes that the tests start compiles the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help demo ui test test-quick coverage test-oldest test-kills test-model test-e2e test-real test-dbt lint format bench wheel-check postgres parsers
 .PRECIOUS: $(VENV)/.extra-%
 

@@ -1,5 +1,6 @@
 """Fixtures that run `airflow flows` in the test's own process."""
 
+import gc
 import json
 import textwrap
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ def flows(capfd):
             args.func(args)
         except SystemExit as exit_:
             code = exit_.code
+        finally:
+            gc.unfreeze()  # A command freezes all objects, and each later task would spend its time counting them.
         return Done(code, *capfd.readouterr())
 
     return run

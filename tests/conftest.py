@@ -1,16 +1,16 @@
 """Fixtures that all tests share: a real PostgreSQL, Airflow connections, and the recorded samples."""
 
+import gc
 import json
 import os
 import shutil
 import tempfile
-import uuid
 from pathlib import Path
 
 import pytest
 
 from demo.postgres import Postgres
-from tests.database import Database
+from tests.database import Database, make_login_cheap
 
 pytest_plugins = ["tests.commands", "tests.quick"]
 
@@ -23,13 +23,23 @@ os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "False"
 os.environ["AIRFLOW__CORE__DAGS_FOLDER"] = str(ROOT / "dags")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    gc.disable()  # The imports make millions of objects that all stay.
+    try:
+        return (yield)
+    finally:
+        gc.enable()
+
+
 def pytest_unconfigure():
     shutil.rmtree(AIRFLOW_HOME, ignore_errors=True)
 
 
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres({"fsync": "off", "max_connections": "200"}) as server:
+    with Postgres({"fsync": "off", "full_page_writes": "off", "max_connections": "200"}) as server:
+        make_login_cheap(server)
         yield server
 
 
@@ -49,10 +59,8 @@ def make_database(postgres, set_connection):
     made = []
 
     def make(conn_id):
-        name = f"test_{uuid.uuid4().hex}"
-        postgres.create_database(name)
-        set_connection(conn_id, **postgres.airflow_connection(name))
-        made.append(Database(postgres, name))
+        made.append(Database.create(postgres))
+        set_connection(conn_id, **postgres.airflow_connection(made[-1].name))
         return made[-1]
 
     yield make

@@ -1,8 +1,23 @@
 """A test's view of one database."""
 
+import hashlib
+import hmac
+import uuid
+from base64 import b64encode
+
 from psycopg.rows import dict_row
 
 from airflow_provider_flows.pg.connection import Warehouse
+
+
+def make_login_cheap(server):
+    """Store the password with one round of SCRAM's hashing, since every connection has to repeat the usual 4,096."""
+    salt = b"salt"
+    key = hashlib.pbkdf2_hmac("sha256", server.password.encode(), salt, 1)
+    keys = hashlib.sha256(hmac.digest(key, b"Client Key", "sha256")).digest(), hmac.digest(key, b"Server Key", "sha256")
+    verifier = "SCRAM-SHA-256$1:{}${}:{}".format(*(b64encode(part).decode() for part in (salt, *keys)))
+    with server.connect() as admin:
+        admin.execute(f"ALTER ROLE {server.user} PASSWORD '{verifier}'")
 
 
 class Database:
@@ -11,6 +26,15 @@ class Database:
         self.name = name
         self.connection = self.connect()
         self.warehouse = Warehouse(self.connect)
+
+    @classmethod
+    def create(cls, server):
+        name = f"test_{uuid.uuid4().hex}"
+        with server.connect() as admin:
+            # PostgreSQL 15 began to copy the template through the log, which costs twice as much.
+            strategy = "STRATEGY file_copy" if admin.info.server_version >= 150000 else ""
+            admin.execute(f"CREATE DATABASE {name} {strategy}")
+        return cls(server, name)
 
     def connect(self):
         return self.server.connect(self.name)
