@@ -3,14 +3,13 @@
 It compares each file with its own entry and never with a watermark, so a late file with an old time is found too.
 """
 
-import io
 import json
 import logging
 import time
 from collections.abc import Generator, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Self
+from typing import IO, Self, cast
 
 from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.log import pluralize
@@ -97,8 +96,7 @@ class DropFolderSource(FileSource):
                 log.info("%s has the same content as before.", file.name)
             else:
                 addresses = []
-                reader = io.BufferedReader(stream)
-                yield from self._decode(file, reader, addresses)
+                yield from self._decode(file, cast("IO[bytes]", stream), addresses)
                 self._covered.update(saved.addresses, addresses)
             digest = stream.digest()
         if self._storage.version_now(file) != version_before:

@@ -18,6 +18,7 @@ from airflow_provider_flows.errors import ConfigError, FlowsError, TransientErro
 from airflow_provider_flows.http.redaction import Secrets
 from airflow_provider_flows.sources.files.globbing import FileInfo, find_files, has_folder
 from airflow_provider_flows.sources.files.partitions import partition_values
+from airflow_provider_flows.sources.files.urls import usual_spelling
 from airflow_provider_flows.sources.files.versions import Version
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class StoredFile:
 
     def address_of(self, name: str) -> str:
         """Give the address of this file, or of the member of it that has this name."""
-        return _printable(self.address) + name.removeprefix(self.name)
+        return _printable(usual_spelling(self.address)) + name.removeprefix(self.name)
 
     def columns_for(self, name: str) -> Mapping[str, str | None]:
         """Give the values that all rows of this file share, or all rows of the member of it that has this name."""

@@ -1,5 +1,6 @@
 """Takes apart the `path` option where it is a URL. DAG files import this module."""
 
+import posixpath
 import re
 from dataclasses import dataclass
 from typing import Self
@@ -12,6 +13,15 @@ _AZURE_URL = re.compile(
     r"(?P<scheme>abfss?|az|adl|wasbs?)://(?P<container>[^/@:]+)@(?P<account>[^/.]+)\.[^/]+(?P<path>.*)",
     re.IGNORECASE | re.DOTALL,
 )
+# These schemes are other names for one storage.
+_USUAL_SCHEMES = {
+    **dict.fromkeys(["s3a", "s3n"], "s3"),
+    **dict.fromkeys(["abfs", "az", "adl", "wasb", "wasbs"], "abfss"),
+    "gcs": "gs",
+    "ssh": "sftp",
+    "local": "file",
+}
+_DEFAULT_PORTS = {"http": ":80", "https": ":443", "sftp": ":22"}
 
 
 @dataclass(frozen=True)
@@ -62,3 +72,17 @@ def without_secrets(path: str) -> str:
     """Return the `path` option without the user and the query of an http(s) address."""
     url = FileUrl.parse(path)
     return url.without_user.partition("?")[0] if url and url.is_http else path
+
+
+def usual_spelling(address: str) -> str:
+    """Give one form for all the ways to write a file's address, since its rows are replaced by that address."""
+    url = FileUrl.parse(address)
+    scheme = _USUAL_SCHEMES.get(url.scheme, url.scheme) if url else "file"
+    host, slash, path = (url.rest if url else address).partition("/")
+    if scheme in ("file", "sftp"):  # In a bucket or on a web server, `a//b` and `a/b` may be two files.
+        path = posixpath.normpath(f"/{path.lstrip('/')}")[1:]
+    if scheme == "file":
+        return slash + path
+    if scheme in _DEFAULT_PORTS:
+        host = host.lower().removesuffix(_DEFAULT_PORTS[scheme])
+    return f"{scheme}://{host}{slash}{path}"

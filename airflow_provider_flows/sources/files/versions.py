@@ -5,10 +5,7 @@ import io
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import IO, TYPE_CHECKING, Self
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
+from typing import IO, Self
 
 _TAGS = ("ETag", "etag")
 # On a Linux disk `created` is the inode's time of change, which a copy that keeps the file's times cannot set back.
@@ -44,7 +41,7 @@ def _seconds(time: object) -> object:
     return time.timestamp() if isinstance(time, datetime) else time
 
 
-class DigestingStream(io.RawIOBase):
+class DigestingStream(io.BufferedIOBase):
     """Hashes a file as it is read, so that one which is read from start to end has to be fetched only once."""
 
     def __init__(self, stream: IO[bytes]) -> None:
@@ -61,26 +58,17 @@ class DigestingStream(io.RawIOBase):
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         return self._stream.seek(offset, whence)
 
-    def readinto(self, buffer: "WriteableBuffer") -> int:
-        view = memoryview(buffer)
-        data = self._read(len(view))
-        view[: len(data)] = data
-        return len(data)
-
-    def readall(self) -> bytes:
-        return self._read(-1)
-
     def digest(self) -> str:
         """Read whatever has not been hashed yet."""
         self._stream.seek(self._hashed)
-        while self._read(_BLOCK_BYTES):
+        while self.read(_BLOCK_BYTES):
             pass
         self._stream.seek(0)
         return self._hash.hexdigest()
 
-    def _read(self, size: int) -> bytes:
+    def read(self, size: int | None = -1) -> bytes:
         start = self._stream.tell()
-        data = self._stream.read(size)
+        data = self._stream.read(-1 if size is None else size)
         if start <= self._hashed < start + len(data):
             self._hash.update(memoryview(data)[self._hashed - start :])
             self._hashed = start + len(data)

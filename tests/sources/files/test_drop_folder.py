@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.io import attach
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 from pyarrow import parquet
@@ -86,6 +87,17 @@ def test_new_and_changed_files_are_loaded_and_the_others_are_left_alone(db, fold
     assert db.rows("SELECT n, day, file FROM raw.t ORDER BY n") == [
         (n, day, f"{folder.address}/{name}") for n, day, name in rows
     ]
+
+
+def test_another_spelling_of_the_same_files_does_not_double_their_rows(db, folder):
+    scheme, _, rest = folder.url.rpartition("://")
+    if scheme == "s3":
+        attach("s3a", "moto", fs=attach("s3", "moto").fs)
+    others = {"s3": [f"s3a://{rest}"], "sftp": [f"ssh://{rest}"], "": [f"file://{rest}", f"{rest}/../in", f"{rest}/."]}
+    for number, url in enumerate([folder.url, *others[scheme], folder.url]):
+        folder.put("a.csv", f"n\n{number}\n")
+        extract(f"{url}/*.csv", only_new=True)
+        assert db.rows("SELECT n, _source_file FROM raw.t") == [(number, f"{folder.address}/a.csv")]
 
 
 def test_a_missing_folder_or_bucket_is_no_success(folder):
