@@ -192,6 +192,15 @@ class FieldNames:
         return names
 
 
+def repeated_names(header: Row, names: Sequence[str]) -> dict[str, str]:
+    """For the name of each cell that repeats an earlier one, give the name of the first."""
+    first: dict[str, str] = {}
+    originals = {
+        name: first.setdefault(cell.strip(), name) for cell, name in zip(header, names, strict=True) if cell.strip()
+    }
+    return {name: original for name, original in originals.items() if name != original}
+
+
 def _distinct_names(header: Row) -> list[str]:
     """An empty cell is named by its position, and a repeated one gets a number. Neither takes another cell's name."""
     written = [cell.strip() for cell in header]

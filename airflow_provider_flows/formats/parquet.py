@@ -7,10 +7,11 @@ from pyarrow import parquet
 
 from airflow_provider_flows.errors import DataError
 from airflow_provider_flows.formats.base import NamedStream, NumberedBatch
-from airflow_provider_flows.formats.headers import FieldNames
+from airflow_provider_flows.formats.headers import FieldNames, repeated_names
 from airflow_provider_flows.formats.options import FormatOptions
 from airflow_provider_flows.normalize.arrow import ArrowColumn, declared_column, table_of
 from airflow_provider_flows.normalize.naming import Path, field_id
+from airflow_provider_flows.normalize.repeated_headers import as_repeat_of
 
 BATCH_BYTES = 4 << 20
 # Dictionary encoding can hide how large the rows are, so a batch is limited in cells too.
@@ -28,10 +29,13 @@ def read_parquet(file: NamedStream, options: FormatOptions, names: FieldNames) -
             coerce_int96_timestamp_unit="us",  # As nanoseconds, Spark's years outside 1677 to 2262 would overflow.
         )
         field_names = names.for_header(reader.schema_arrow.names)
+        originals = repeated_names(reader.schema_arrow.names, field_names)
         for batch in _batches(reader):
             columns: list[ArrowColumn] = []
             for name, values in zip(field_names, batch.columns, strict=True):
-                columns += _flatten((name,), values)
+                columns += [
+                    (as_repeat_of(originals.get(name), field), part) for field, part in _flatten((name,), values)
+                ]
             yield NumberedBatch(table_of(columns, len(batch)), "row", range(count + 1, count + len(batch) + 1))
             count += len(batch)
     except (pa.ArrowException, OSError) as error:  # Arrow raises OSError for a damaged page.

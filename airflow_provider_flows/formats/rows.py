@@ -9,6 +9,7 @@ from msgspec import Raw
 from airflow_provider_flows.normalize.arrow import all_match, as_text, columns_of, known_type, text_bytes
 from airflow_provider_flows.normalize.batches import Records, cell_format, cell_type
 from airflow_provider_flows.normalize.naming import Path, path_of
+from airflow_provider_flows.normalize.repeated_headers import repeats_in
 
 _ESCAPED = b'\\"' + bytes(range(32))  # The backslash goes first, since the other escapes add more.
 _UNESCAPED = bytes(set(range(256)) - set(_ESCAPED))
@@ -19,7 +20,7 @@ _NUMBER_TYPES = ("smallint", "integer", "bigint", "numeric", "real", "double pre
 def as_json_records(table: pa.Table) -> Records:
     """Return the same rows. `Records.types` gives each column the type that it has in the table."""
     columns = {path_of(field.name) or (field.name,): (field, values) for field, values in columns_of(table)}
-    types = {}
+    types = repeats_in(table)
     for path, (field, _) in columns.items():
         cells = cell_format(field)
         if type_ := cell_type(cells) if cells else known_type(field):

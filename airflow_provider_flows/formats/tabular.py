@@ -12,7 +12,14 @@ import pyarrow.compute as pc
 
 from airflow_provider_flows.errors import DataError
 from airflow_provider_flows.formats.base import NumberedBatch, as_array, location
-from airflow_provider_flows.formats.headers import SAMPLE_ROWS, FieldNames, Row, filled_cells, is_row_of_units
+from airflow_provider_flows.formats.headers import (
+    SAMPLE_ROWS,
+    FieldNames,
+    Row,
+    filled_cells,
+    is_row_of_units,
+    repeated_names,
+)
 from airflow_provider_flows.formats.options import FormatOptions
 from airflow_provider_flows.formats.totals import has_number, is_total_row
 from airflow_provider_flows.log import pluralize
@@ -20,6 +27,7 @@ from airflow_provider_flows.normalize.arrow import NULL_TEXT, table_of
 from airflow_provider_flows.normalize.batches import BadRow, DecimalComma, cell_field
 from airflow_provider_flows.normalize.json_shape import MAX_COLUMNS
 from airflow_provider_flows.normalize.naming import field_id, replace_nul
+from airflow_provider_flows.normalize.repeated_headers import as_repeat_of
 
 log = logging.getLogger(__name__)
 
@@ -122,10 +130,12 @@ def read_table(table: CellTable, options: FormatOptions, names: FieldNames) -> I
         raise DataError(
             f"{table.name} has {len(table.header):,} columns, and a PostgreSQL table holds {MAX_COLUMNS:,}."
         )
-    fields = [
-        cell_field(field_id(name), STATED_DECIMAL_COMMA.get(options.decimal, decimal_comma), options.dayfirst)
-        for name, decimal_comma in zip(names.for_header(table.header), table.decimal_commas, strict=True)
-    ]
+    field_names = names.for_header(table.header)
+    originals = repeated_names(table.header, field_names)
+    fields = []
+    for name, decimal_comma in zip(field_names, table.decimal_commas, strict=True):
+        field = cell_field(field_id(name), STATED_DECIMAL_COMMA.get(options.decimal, decimal_comma), options.dayfirst)
+        fields.append(as_repeat_of(originals.get(name), field))
     for block in _check_footer(table, _check_body(table, options), options.skip_footer):
         for row in block.malformed:
             record = msgspec.json.encode([replace_nul(cell) for cell in row.cells]).decode()

@@ -3,6 +3,7 @@
 import hmac
 import json
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -12,8 +13,10 @@ from airflow_provider_flows import (
     ConfigError,
     Drop,
     Duplicate,
+    Endpoint,
     ExtractFileOperator,
     ExtractPythonOperator,
+    ExtractRestOperator,
     Filter,
     Hash,
     Incremental,
@@ -22,7 +25,9 @@ from airflow_provider_flows import (
     Select,
     ToNumber,
 )
+from tests.files import extract
 from tests.loading import load
+from tests.server import Response, Server
 from tests.steps.test_redaction import EMAIL, everything, load_raw
 
 KEY = "pepper-ü-7f3a9c"
@@ -167,6 +172,49 @@ def test_a_later_file_may_lack_a_dropped_column_but_not_rename_it(db, tmp_path):
     load_file("note")
     with pytest.raises(AirflowFailException, match=r"The nearest are: phone2_new\.$"):
         load_file("phone2_new")
+    assert EMAIL not in everything(db)
+
+
+def save_table(path, header, row):
+    if path.suffix == ".csv":
+        path.write_text(f"{','.join(header)}\n{','.join(row)}\n")
+    elif path.suffix == ".parquet":
+        pq.write_table(pa.table([[cell] for cell in row], names=header), path)
+    else:
+        book = openpyxl.Workbook()
+        book.active.append(header)
+        book.active.append(row)
+        book.save(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "hide"),
+    [("t.csv", "email", Drop), ("t.xlsx", "Email", lambda name: Hash(name, into=name)), ("t.parquet", "email", Drop)],
+)
+def test_a_hidden_field_that_a_header_repeats_needs_a_step_too(db, tmp_path, name, label, hide):
+    save_table(tmp_path / name, ["id", label, label], ["a", EMAIL, EMAIL])
+    with pytest.raises(AirflowFailException, match="Give 'email_2' a step too"):
+        extract(tmp_path / name, steps=[hide("email")])
+    extract(tmp_path / name, steps=[hide("email"), hide("email_2")])
+    assert db.column("SELECT id FROM raw.t") == ["a"]
+    assert EMAIL not in everything(db)
+
+
+def test_a_numbered_header_is_a_field_of_its_own(db, tmp_path):
+    save_table(tmp_path / "t.csv", ["email", "email_2", "note", "note"], [EMAIL, "b", "c", "d"])
+    extract(tmp_path / "t.csv", steps=[Drop("email")])
+    assert db.dicts("TABLE raw.t") == [{"email_2": "b", "note": "c", "note_2": "d"}]
+
+
+@pytest.mark.parametrize(("records", "raw"), [(None, False), (None, True), ("[?id]", False)])
+def test_a_response_may_not_repeat_a_hidden_field_either(db, set_connection, records, raw):
+    with Server() as server:
+        server.on("/t", Response(f"id,email,email\n1,{EMAIL},{EMAIL}\n", headers={"Content-Type": "text/csv"}))
+        set_connection("api", conn_type="flows_rest", host=server.url)
+        options = {"task_id": "t", "conn_id": "api", "endpoint": Endpoint("t", records=records), "table": "raw.t"}
+        with pytest.raises(AirflowFailException, match="Give 'email_2' a step too"):
+            ExtractRestOperator(**options, raw=raw, steps=[Drop("email")]).execute({})
+        ExtractRestOperator(**options, raw=raw, steps=[Drop("email", "email_2")]).execute({})
     assert EMAIL not in everything(db)
 
 
