@@ -19,6 +19,7 @@ from airflow_provider_flows.log import Progress, Stages
 from airflow_provider_flows.normalize.flatten import raw_records
 from airflow_provider_flows.normalize.normalizer import NormalizedTable, Normalizer, Target
 from airflow_provider_flows.normalize.rejects import Rejects
+from airflow_provider_flows.normalize.repeated_headers import refusing_unhidden_repeats
 from airflow_provider_flows.normalize.spool import Spool, scratch_file
 from airflow_provider_flows.sources.base import Extract, Source
 from airflow_provider_flows.sources.cursor_scan import split_at
@@ -89,7 +90,9 @@ def run_load(source: Source, destination: Destination) -> LoadResult:
 
 
 def _read_batches(extract: Extract, normalizer: Normalizer, target: Target, splitter: TombstoneSplitter | None) -> None:
-    batches = splitter.other_rows(extract.batches) if splitter else extract.batches
+    batches = refusing_unhidden_repeats(extract.batches, target)
+    if splitter:
+        batches = splitter.other_rows(batches)
     if extract.raw_with is not None:
         batches = raw_records(batches, extract.raw_with, target.name_style)
     try:
