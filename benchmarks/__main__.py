@@ -1,6 +1,7 @@
 """Time the provider beside its peers. Contenders alternate, each in its own process, and must give equal results."""
 
 import argparse
+import compileall
 import os
 import platform
 import signal
@@ -12,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks.commands import time_commands
-from benchmarks.harness import FLOOR, OURS, Trial, contenders_of, measure
+from benchmarks.harness import FLOOR, OURS, ROOT, Trial, contenders_of, measure
 from benchmarks.parsing import PARSES, Parse, time_parse
 from benchmarks.report import Result, chart, memory_table, new_table, speed_table, verdict
 from benchmarks.route import Route
@@ -81,6 +82,7 @@ def main() -> None:
     arguments = parse_arguments(everything)
     names = arguments.routes or everything
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # PostgreSQL would outlive a plain kill
+    compileall.compile_dir(ROOT / "airflow_provider_flows", quiet=1)  # An installer does, as it did for the peers.
     with Postgres() as postgres:
         with postgres.connect() as connection:
             version = connection.info.server_version // 10_000

@@ -1,6 +1,5 @@
 """What a DAG file costs the DAG processor beyond Airflow's own import, each time in a new interpreter."""
 
-import compileall
 import json
 import os
 import subprocess
@@ -48,7 +47,6 @@ class ParseTrial:
 
 
 def time_parse(parse: Parse) -> ParseTrial:
-    compileall.compile_dir(Path(airflow_provider_flows.__file__).parent, quiet=1)  # as installing it does
     with tempfile.TemporaryDirectory(prefix="flows-bench-") as folder:
         command = [sys.executable, "-c", _TIMER, parse.from_airflow, parse.dag_file(Path(folder))]
         environment = {**os.environ, "AIRFLOW_HOME": str(Path(folder, "airflow"))}
