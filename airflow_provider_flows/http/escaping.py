@@ -15,8 +15,8 @@ from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.http.markers import Later, marker
 from airflow_provider_flows.http.urls import as_text, header_value, is_list, path_value
 
-#: `plain` is a value such as a header's, and `text` a body in a language that is not known here.
-Language = Literal["plain", "text", "path", "odata", "sql", "xml", "json", "graphql", "form"]
+#: `plain` is a value that nothing will parse, and `text` is in a language that is not known here.
+Language = Literal["plain", "text", "path", "odata", "sql", "soql", "xml", "json", "graphql", "form"]
 #: The names of the escapes that a value goes through, innermost first.
 Escapes = tuple[str, ...]
 
@@ -54,7 +54,13 @@ _XML_WHITESPACE = {ord(character): f"&#{ord(character)};" for character in "\t\n
 
 # Dialects disagree on what a backslash means, so a value that has one cannot be made safe.
 _IN_SQL: dict[str, Escapes] = {"": ("word",), "'": ("no_backslash", "quotes"), '"': ("no_backslash", "no_double_quote")}
-_IN_TEXT: dict[str, Escapes] = {"": (), "'": ("no_backslash", "no_quote"), '"': ("no_backslash", "no_double_quote")}
+_BY_OPEN_QUOTE: dict[Language, dict[str, Escapes]] = {
+    "sql": _IN_SQL,
+    "soql": _IN_SQL | {"'": ("backslashes",)},
+    "text": _IN_SQL | {"": (), "'": ("no_backslash", "no_quote")},
+}
+# Salesforce takes no line break between quotes.
+_SOQL_ESCAPES = str.maketrans({"\\": r"\\", "'": r"\'", "\n": r"\n", "\r": r"\r"})
 
 
 class JsonText(str):
@@ -81,10 +87,8 @@ def places(language: Language, texts: Sequence[str]) -> list[Escapes | None]:
             return [("quotes", "segment") if quoted else ("segment",) for quoted in _in_single_quotes(texts)]
         case "odata":
             return [("quotes",) if quoted else ("word",) for quoted in _in_single_quotes(texts)]
-        case "sql":
-            return [_IN_SQL[quote] for quote in _open_quotes(texts)]
-        case "text":
-            return [_IN_TEXT[quote] for quote in _open_quotes(texts)]
+        case "sql" | "soql" | "text":
+            return [_BY_OPEN_QUOTE[language][quote] for quote in _open_quotes(texts)]
         case "xml":
             return [("cdata",) if inside else ("xml",) for inside in _in_cdata(texts)]
         case "json":
@@ -162,7 +166,8 @@ def _word(text: str, what: str) -> str:
     if not _WORD.fullmatch(text):
         raise ConfigError(
             f"{what} stands outside quotes, and is neither a number nor a date. Put single quotes around it in OData "
-            "and SQL, and double quotes in GraphQL, or end its expression with `| safe` if it is meant as syntax."
+            "and SQL, and double quotes in JSON and GraphQL. If it is meant as syntax, end its expression with "
+            "`| safe`, or in SQL write {+name}."
         )
     return text
 
@@ -204,6 +209,7 @@ _ESCAPES: dict[str, Callable[[str, str], str]] = {
     "link": _link,
     "header": header_value,
     "quotes": lambda text, what: text.replace("'", "''"),
+    "backslashes": lambda text, what: text.translate(_SOQL_ESCAPES),
     "word": _word,
     "no_backslash": partial(_without, "\\"),
     "no_quote": partial(_without, "'"),

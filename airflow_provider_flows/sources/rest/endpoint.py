@@ -21,6 +21,7 @@ from airflow_provider_flows.sources.rest.placeholders import (
     CONNECTION,
     WINDOW_BOUNDS,
     Filler,
+    Languages,
     Location,
     find_placeholders,
     names_in,
@@ -78,7 +79,7 @@ class Endpoint:
     _placeholders: Mapping[Location, list[str]] = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
-        found = (find_placeholders(getattr(self, name), (name,), self.content_type()) for name in ("path", *_FILLED))
+        found = (find_placeholders(getattr(self, name), (name,), self._languages()) for name in ("path", *_FILLED))
         vars(self).update(
             {name: _copy_collections(getattr(self, name)) for name in _COLLECTIONS},
             format=None if self.format is None else format_named(self.format).name,
@@ -161,14 +162,15 @@ class Endpoint:
         names = [name for name in names_in(self.path) if not name.startswith(CONNECTION)]
         secrets = [name for name in self._placeholders.get(("path",), ()) if name.startswith(CONNECTION)]
         values = {**dict.fromkeys(names), **values, **(self.path_params or {})}
-        return str(Filler({("path",): names + secrets}, values, defaults or {}, None).fill(self.path, ("path",)))
+        filler = Filler({("path",): names + secrets}, values, defaults or {}, Languages())
+        return str(filler.fill(self.path, ("path",)))
 
     def fill(self, option: str, values: Mapping[str, object], defaults: Mapping[str, object]) -> Any:
         """Return a copy of `query`, `headers`, `json` or `data`, with values in its placeholders.
 
         :param defaults: What stands for a value of None inside a longer text, which cannot just leave it out.
         """
-        filler = Filler(self._placeholders, values, defaults, self.content_type())
+        filler = Filler(self._placeholders, values, defaults, self._languages())
         return filler.fill(getattr(self, option), (option,))
 
     def reader_options(self) -> FormatOptions:
@@ -188,6 +190,9 @@ class Endpoint:
 
     def __repr__(self) -> str:
         return f"Endpoint({', '.join(f'{name}={value!r}' for name, value in self.serialize().items())})"
+
+    def _languages(self) -> Languages:
+        return Languages(self.path, self.content_type())
 
     def _open_in_path(self) -> set[str]:
         if not isinstance(self.path, str) or is_pending(self.path_params):

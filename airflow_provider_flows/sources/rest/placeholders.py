@@ -28,6 +28,8 @@ _ENCODINGS: dict[object, Escapes] = {
     "json": ("string",),
     "data": ("percent",),
 }
+# SOQL looks like SQL, but its escape for a quote would end the text in most other dialects.
+_SALESFORCE_PATH = re.compile(r"(^|/)services/data/v")
 
 
 class _Place(NamedTuple):
@@ -39,27 +41,34 @@ def names_in(text: str) -> list[str]:
     return [match["name"] for match in PLACEHOLDER.finditer(JINJA.sub("", text))]
 
 
-def language_at(location: Location, text: str, content_type: str | None) -> Language:
-    """Tell what the text at a location is written in. A member of a body may be a document of its own."""
-    if location == ("path",):
-        return "path"
-    if location[-1] == "$filter":
-        return "odata"
-    if location == ("data",):
-        return language_of(text, content_type)
-    return language_of(text) if location[0] in ("json", "data") else "plain"
+@dataclass(frozen=True)
+class Languages:
+    """Tells what each text of an endpoint is written in. A parameter, header or member may be a document too."""
+
+    path: object = ""
+    content_type: str | None = None
+
+    def at(self, location: Location, text: str) -> Language:
+        if location == ("path",):
+            return "path"
+        if "$filter" in location:
+            return "odata"
+        if not location or location[0] not in _ENCODINGS:
+            return "plain"
+        language = language_of(text, self.content_type if location == ("data",) else None)
+        if language == "graphql" and location[-1] not in ("query", "data") and text.lstrip().startswith("{"):
+            return "text"  # Other languages begin with a brace too, as in `{6.EX.'north'}`.
+        return "soql" if language == "sql" and _SALESFORCE_PATH.search(str(self.path)) else language
 
 
-def find_placeholders(
-    value: object, location: Location, content_type: str | None
-) -> Iterator[tuple[Location, list[str]]]:
+def find_placeholders(value: object, location: Location, languages: Languages) -> Iterator[tuple[Location, list[str]]]:
     """Yield the names in each text of nested values, apart from those inside Jinja."""
     if isinstance(value, Mapping | list | tuple):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from find_placeholders(item, (*location, key), content_type)
+            yield from find_placeholders(item, (*location, key), languages)
     elif isinstance(value, str):
         text = JINJA.sub("", value)
-        if found := _places_in(text, language_at(location, text, content_type)):
+        if found := _places_in(text, languages.at(location, text)):
             yield location, [place.match["name"] for place in found]
 
 
@@ -74,7 +83,7 @@ class Filler:
     written: Mapping[Location, Sequence[str]]
     values: Mapping[str, object]
     defaults: Mapping[str, object]
-    content_type: str | None
+    languages: Languages
 
     def fill(self, value: object, location: Location) -> object:
         """Return a filled copy of nested values."""
@@ -86,7 +95,7 @@ class Filler:
         return self._fill_text(value, location, names) if names and isinstance(value, str) else value
 
     def _fill_text(self, text: str, location: Location, names: Sequence[str]) -> object:
-        language = language_at(location, text, self.content_type)
+        language = self.languages.at(location, text)
         found = [place for place in _places_in(text, language, names) if not _is_printed(place.match, text, language)]
         is_member = len(location) > 1
         parts, end, link_query = [], 0, ""
@@ -103,7 +112,7 @@ class Filler:
                 what = f"The path parameter {name!r}"
                 if match["plus"]:
                     value, escapes = _path_or_link(value, match)
-            elif match["plus"] and language in ("sql", "text"):
+            elif match["plus"] and language in ("sql", "soql", "text"):
                 escapes = ()
             filled = escaped(value, escapes, what)
             if escapes == ("link",):  # The path may go on after the link, and the query has to come last.
