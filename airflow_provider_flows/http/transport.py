@@ -192,11 +192,15 @@ class Transport:
             return text[:EXCERPT_LENGTH] + "…"
         return text or "(no body)"
 
-    def status_error(self, response: Response, hint: str = "") -> RequestFailed | RequestRefused:
-        """Return the error for a response with a failing status. A permanent one ends with `hint`."""
+    def status_error(self, response: Response, hint: str = "", excerpt: str = "") -> RequestFailed | RequestRefused:
+        """Return the error for a response with a failing status. A permanent one ends with `hint`.
+
+        :param excerpt: Is quoted in place of the body.
+        """
         status = response.status_code
         reason = self._secrets.scrub(response.reason or "")
-        message = f"{self.describe(response.request)} answered {status} {reason}: {self.excerpt(response.content)}"
+        excerpt = excerpt or self.excerpt(response.content)
+        message = f"{self.describe(response.request)} answered {status} {reason}: {excerpt}"
         throttled = is_throttled(response)
         if not (throttled or is_transient_status(status)):
             return RequestRefused(f"{message} {hint or _HINTS.get(status, '')}".rstrip(), status)

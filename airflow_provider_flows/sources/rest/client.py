@@ -17,6 +17,7 @@ from airflow_provider_flows.http.urls import header_values, rewrite_query
 from airflow_provider_flows.pg.connection import Warehouse
 from airflow_provider_flows.sources.rest.auth import create_auth, no_auth, token_location
 from airflow_provider_flows.sources.rest.connection_values import place_secrets
+from airflow_provider_flows.sources.rest.cookies import cookie_header, cookies_of, parse_cookies
 from airflow_provider_flows.sources.rest.custom_auth import CustomAuth, RequestsAuth
 from airflow_provider_flows.sources.rest.logins import Login
 from airflow_provider_flows.sources.rest.rate_limit import RateLimiter
@@ -29,6 +30,8 @@ from airflow_provider_flows.state.tokens import TokenStore
 
 T = TypeVar("T")
 
+_HIDDEN_BODY = "*** (A step hides a field, which the body may hold. `airflow flows preview` shows it.)"
+
 
 class RestClient:
     """Threads can share it. It keeps at most one PostgreSQL connection open.
@@ -38,6 +41,7 @@ class RestClient:
     :param also_mask: Is called with each credential, tokens included.
     :param retries: Replaces the connection's `retries`.
     :param on_response: Is called with the final response of each try, whatever its status.
+    :ivar hides_bodies: Whether no message may quote a response, since a step hides a field of the records.
     """
 
     def __init__(
@@ -51,6 +55,7 @@ class RestClient:
         on_response: Callable[[Response], None] | None = None,
     ) -> None:
         self.settings = settings
+        self.hides_bodies = False
         self.secrets = Secrets(also_mask)
         settings.mask_in(self.secrets)
         self.origin = origin_of(settings.base_url)
@@ -58,16 +63,16 @@ class RestClient:
         self._retries = settings.extras.retries if retries is None else retries
         self._on_response = on_response
         self._headers = CaseInsensitiveDict({**DEFAULT_HEADERS, **header_values(settings.headers)})
-        self._cookies: dict[str, str | None] = {}
+        self._cookies: dict[str, str] = {}
         self._signer = Signer(self.secrets)
 
         method = create_auth(settings, auth, self.transport, self.secrets)
         self._session: StateSession | None = None
-        self._limiter = RateLimiter(None)
+        self.limiter = RateLimiter(None)
         if isinstance(method, Login) or settings.request_interval:
             self._session = StateSession(find_state())
             slots = RateLimitStore(self._session, settings.conn_id, self.origin.host, settings.request_interval)
-            self._limiter = RateLimiter(slots)
+            self.limiter = RateLimiter(slots)
         self._auth = self._shared_token(method) if isinstance(method, Login) else method
 
     def _shared_token(self, login: Login) -> TokenCache:
@@ -76,17 +81,13 @@ class RestClient:
         if not location.in_query:
             self._headers.pop(location.name, None)  # The connection's own header of that name is for the login.
         store = TokenStore(self._session, login.account, self.settings.extras.login_timeout)
-        return TokenCache(login, store, self._limiter, self.secrets)
+        return TokenCache(login, store, self.limiter, self.secrets)
 
     @property
     def has_credentials(self) -> bool:
         """Whether the connection's origin is sent anything that another origin is not."""
         private_headers = [name for name in self._headers if name.lower() not in PUBLIC_HEADERS]
         return self._auth is not no_auth or bool(private_headers or self.settings.transport.cert)
-
-    @property
-    def limiter(self) -> RateLimiter:
-        return self._limiter
 
     def is_own_origin(self, url: str) -> bool:
         """Whether a request for this URL carries the connection's credentials."""
@@ -114,14 +115,14 @@ class RestClient:
         """Call `attempt` until it stops raising `RequestFailed`, or the connection's retries are used up."""
 
         def one_try() -> T:
-            with self._limiter.one_try():
+            with self.limiter.one_try():
                 return attempt()
 
         return with_retries(one_try, self._retries, repeatable=repeatable)
 
     def pause(self, seconds: float, waited: float = 0) -> None:
         """Wait before the API is asked again. A deferrable task defers once it has `waited` for long in all."""
-        self._limiter.sleep(seconds, "The API is still preparing its result.", waited)
+        self.limiter.sleep(seconds, "The API is still preparing its result.", waited)
 
     def send_once(self, request: PreparedRequest, is_download: IsDownload | None = None) -> Response:
         """Make one try, with its redirects and any login that it needs. `Transport.exchange` describes downloads."""
@@ -148,7 +149,11 @@ class RestClient:
             hint = "That is not the connection's origin, so it was sent no credentials."
         elif status == 401 and isinstance(self._auth, TokenCache):
             hint = "The login works, but new tokens were refused too: check `key_name` and `scope`."
-        raise self.transport.status_error(response, hint)
+        raise self.transport.status_error(response, hint, self.excerpt(response.content))
+
+    def excerpt(self, body: bytes) -> str:
+        """Return what a message may show of a response. An API can repeat a record's value anywhere in an error."""
+        return _HIDDEN_BODY if self.hides_bodies and body else self.transport.excerpt(body)
 
     def _secured(self, url: str) -> str:
         """An API behind a TLS proxy often links to itself with http. Such a URL is sent with https."""
@@ -166,7 +171,7 @@ class RestClient:
             location = token_location(self.settings)
             response = self._auth.send(lambda token: self._send_signed(outgoing, location.auth(token), is_download))
         else:
-            self._limiter.wait()
+            self.limiter.wait()
             response = self._send_signed(outgoing, self._auth, is_download)
         # Callers log these and build on them, so they are given the request without its credentials.
         response.url = url
@@ -177,7 +182,7 @@ class RestClient:
         complete = request.copy()
         complete.headers = CaseInsensitiveDict(self._headers)
         if self._cookies:
-            complete.headers.setdefault("Cookie", _cookie_header(self._cookies))
+            complete.headers.setdefault("Cookie", cookie_header(self._cookies))
         complete.headers.update(request.headers)
         place_secrets(complete, self.settings, self.secrets)
         return self._signer.send(
@@ -187,10 +192,8 @@ class RestClient:
     def _answer_challenge(self, is_download: IsDownload | None, request: PreparedRequest) -> Response:
         """Send a further request of an auth object, with any cookie that came with the challenge."""
         if self._cookies:
-            pairs = (pair.strip().partition("=") for pair in str(request.headers.get("Cookie", "")).split(";"))
-            earlier = {name: value for name, _, value in pairs if name}
-            request.headers["Cookie"] = _cookie_header({**earlier, **self._cookies})
-        self._limiter.wait()
+            request.headers["Cookie"] = cookie_header(parse_cookies(request.headers.get("Cookie", "")) | self._cookies)
+        self.limiter.wait()
         return self._send_to_origin(is_download, request)
 
     def _send_to_origin(self, is_download: IsDownload | None, request: PreparedRequest) -> Response:
@@ -201,9 +204,9 @@ class RestClient:
             )
         response = self.transport.exchange(request, is_download=is_download)
         if "Set-Cookie" in response.headers:
-            self._cookies = {**self._cookies, **response.cookies.get_dict()}
+            self._cookies = self._cookies | cookies_of(response)
         if is_throttled(response):
-            self._limiter.pause(retry_delay(response))
+            self.limiter.pause(retry_delay(response))
         return response
 
     def _send_without_credentials(self, request: PreparedRequest, is_download: IsDownload | None) -> Response:
@@ -219,7 +222,3 @@ class RestClient:
         anonymous.url = url
         anonymous.headers = CaseInsensitiveDict({**DEFAULT_HEADERS, **public})
         return self.transport.exchange(anonymous, with_certificate=False, is_download=is_download)
-
-
-def _cookie_header(cookies: dict[str, str | None]) -> str:
-    return "; ".join(f"{name}={value}" for name, value in cookies.items())

@@ -66,11 +66,11 @@ class CookieLogin(PasswordLogin):
         return response.status_code == 200 and _sign_in_form(response) is not None
 
     def token_after(self, token: str, response: Response) -> str:
-        changed = {cookie.name: cookie.value or "" for cookie in response.cookies}
-        return _header(_parse(token) | changed) if changed else token
+        changed = cookies_of(response)
+        return cookie_header(parse_cookies(token) | changed) if changed else token
 
     def secrets_in(self, token: str) -> list[str]:
-        return [token, *(value for value in _parse(token).values() if len(value) >= _SHORTEST_SESSION_ID)]
+        return [token, *(value for value in parse_cookies(token).values() if len(value) >= _SHORTEST_SESSION_ID)]
 
     def _browse(self, request: PreparedRequest, jar: Jar, deadline: Deadline) -> Response:
         """Send the request and follow its redirects, within the login's origin, gathering their cookies."""
@@ -125,9 +125,9 @@ def session_auth(token: str) -> RequestsAuth:
     """Return an auth object that sends these cookies, and with a request that is not a GET what CSRF checks ask for."""
 
     def add_session(request: PreparedRequest) -> PreparedRequest:
-        cookies = _parse(str(request.headers.get("Cookie", ""))) | _parse(token)
+        cookies = parse_cookies(request.headers.get("Cookie", "")) | parse_cookies(token)
         if cookies:
-            request.headers["Cookie"] = _header(cookies)
+            request.headers["Cookie"] = cookie_header(cookies)
         if request.method != "GET" and cookies:
             address = urlsplit(str(request.url))
             request.headers.setdefault("Referer", f"{address.scheme}://{address.netloc}/")
@@ -143,15 +143,19 @@ def _session_cookies(jar: Jar) -> list[Cookie]:
 
 
 def _token(jar: Jar) -> str:
-    return _header({name: cookie.value or "" for name, cookie in jar.items()})
+    return cookie_header({name: cookie.value or "" for name, cookie in jar.items()})
 
 
-def _header(cookies: Mapping[str, str]) -> str:
+def cookies_of(response: Response) -> dict[str, str]:
+    return {cookie.name: cookie.value or "" for cookie in response.cookies}
+
+
+def cookie_header(cookies: Mapping[str, str]) -> str:
     return "; ".join(f"{name}={value}" for name, value in cookies.items())
 
 
-def _parse(header: str) -> dict[str, str]:
-    pairs = (pair.strip().partition("=") for pair in header.split(";"))
+def parse_cookies(header: object) -> dict[str, str]:
+    pairs = (pair.strip().partition("=") for pair in str(header).split(";"))
     return {name: value for name, _, value in pairs if name}
 
 

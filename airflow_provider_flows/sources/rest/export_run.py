@@ -207,7 +207,7 @@ class ExportRun:
     def _excerpt(self, page: Page) -> str:
         """Any link in a status may be signed."""
         text = "" if page.document is None else _LINK.sub(rf"\1/{MASK}", encode(page.document).decode())
-        return self._client.transport.excerpt(text.encode())
+        return self._client.excerpt(text.encode())
 
 
 def _holds(condition: str | None, page: Page) -> bool:

@@ -121,7 +121,9 @@ class PageReader:
                 if self._is_skipped(page, response, body, ignore_statuses) or page.status in _NO_CONTENT:
                     return page
                 if page.status == _ACCEPTED:
-                    message = f"{page.label} answered 202, so its result is not ready yet: {self._excerpt(body.head)}"
+                    message = (
+                        f"{page.label} answered 202, so its result is not ready yet: {self.client.excerpt(body.head)}"
+                    )
                     raise RequestFailed(message, _ACCEPTED, retry_delay(response))
                 page = self._decoder.decode(page, body)
                 if page.content is not None and doubtful_sizes is not None and not has_stated_end(response):
@@ -161,13 +163,13 @@ class PageReader:
         """Apply the endpoint's rules and look at the status. Raise unless the response is a success or is skipped."""
         endpoint, subject, status = self.endpoint, RuleSubject(page.status, body), page.status
         if subject.meets(endpoint.retry_when):
-            message = f"{page.label} answered {status}, and `retry_when` holds: {self._excerpt(body.head)}"
+            message = f"{page.label} answered {status}, and `retry_when` holds: {self.client.excerpt(body.head)}"
             raise RequestFailed(message, status, retry_delay(response), without_effect=True)
         is_skipped = subject.meets(endpoint.skip_when)
         if is_skipped and ignored is None:
             raise PageSkipped(
                 f"{page.label} answered {status}, and `skip_when` holds. That is a later page, so to skip it would "
-                f"leave the read short. If such a response passes, use `retry_when`: {self._excerpt(body.head)}",
+                f"leave the read short. If such a response passes, use `retry_when`: {self.client.excerpt(body.head)}",
                 status,
             )
         if is_skipped or status in (ignored or ()):
@@ -185,12 +187,9 @@ class PageReader:
         except NOT_A_TREE:
             return
         if fault and page.status in (400, 500):
-            message = f"{page.label} answered {page.status} with {self._excerpt(str(fault).encode())}"
+            message = f"{page.label} answered {page.status} with {self.client.excerpt(str(fault).encode())}"
             is_permanent = fault.blames_request or page.status == 400
             raise RequestRefused(message, page.status) if is_permanent else RequestFailed(message, page.status)
-
-    def _excerpt(self, body: bytes) -> str:
-        return self.client.transport.excerpt(body)
 
 
 def _accepted_types(client: RestClient, endpoint: Endpoint) -> str | None:
