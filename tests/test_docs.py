@@ -8,7 +8,7 @@ import pytest
 
 import airflow_provider_flows
 from airflow_provider_flows.operators.options import options_of
-from tests.docs import DOCS
+from tests.docs import DOCS, run_example
 
 README = DOCS.parent / "README.md"
 PAGES = [README, DOCS.parent / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]
@@ -73,3 +73,18 @@ def test_the_reference_has_each_option_with_its_default(name):
 
 def test_the_reference_has_every_public_name():
     assert [name for name in airflow_provider_flows.__all__ if not re.search(rf"[` ]{name}[`\n]", REFERENCE)] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "index"),
+    [
+        ("../README.md", 0),
+        ("files.md", 1),
+        ("incremental.md", 1),
+        ("steps.md", 1),
+        ("writing.md", 0),
+        ("writing.md", 1),
+    ],
+)
+def test_the_examples_that_no_other_test_runs_have_valid_options(page, index):
+    run_example(page, index)  # A wrong option raises as the task is made.

@@ -1,4 +1,4 @@
-"""Each example of docs/extending.md, as a file in the DAG folder of a real Airflow."""
+"""Each example of docs/extending.md, and a Python source, as a file in the DAG folder of a real Airflow."""
 
 import hmac
 from base64 import b64encode
@@ -22,13 +22,28 @@ def search_tickets(updated_since):
         if updated_since is None or updated >= updated_since:
             yield {"id": day, "updated": updated}
 """
+PYTHON_SOURCE = """
+from airflow.sdk import DAG, task
+
+from airflow_provider_flows import Incremental
+
+with DAG("tickets", schedule="@hourly"):
+
+    @task.flows_extract(table="raw.tickets", key="id", incremental=Incremental("updated"))
+    def load(start):
+        import helpdesk_sdk
+
+        yield from helpdesk_sdk.search_tickets(updated_since=start)
+
+    load()
+"""
 
 
 @pytest.fixture(scope="module")
 def airflow(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dags")
     (folder / "helpdesk_sdk.py").write_text(HELPDESK_SDK)
-    for number, example in enumerate(EXAMPLES):
+    for number, example in enumerate([*EXAMPLES, PYTHON_SOURCE]):
         (folder / f"example_{number}.py").write_text(example)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
@@ -50,7 +65,7 @@ def events_after(request, last=5):
 
 
 def test_each_example_has_under_twenty_lines():
-    assert len(EXAMPLES) == 6
+    assert len(EXAMPLES) == 5
     assert max(len(example.splitlines()) for example in EXAMPLES) < 20
 
 

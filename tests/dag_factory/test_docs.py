@@ -25,19 +25,17 @@ def test_the_example_has_the_slots_that_the_page_shows_and_runs_in_airflow(tmp_p
     assert [db.value(f"SELECT count(*) FROM {table}") for _, table, _ in shown] == [240, 60, 40]
 
 
-def test_the_other_examples_make_their_tasks(tmp_path):
-    task_ids = []
-    for text in code_blocks(PAGE, "yaml")[1:]:
-        (tmp_path / "shop.yaml").write_text(text)
-        task_ids += [dag.task_ids for dag in table_dags(tmp_path / "shop.yaml").values()]
-    assert task_ids == [["extract"]] * 3 + [["extract", "transform_sql", "push_rows"]]
+def test_the_second_example_makes_its_tasks(tmp_path):
+    (tmp_path / "shop.yaml").write_text(code_blocks(PAGE, "yaml")[1])
+    task_ids = {dag_id: dag.task_ids for dag_id, dag in table_dags(tmp_path / "shop.yaml").items()}
+    assert task_ids == {"bronze_scans": ["extract"], "bronze_orders": ["extract", "transform_sql", "push_rows"]}
 
 
 def test_the_whole_flow_reaches_power_bi(tmp_path, db, make_database, set_connection):
     make_database("erp_db").execute(
         "CREATE SCHEMA sales; CREATE TABLE sales.orders AS SELECT 1 AS day, generate_series(1, 3) AS total"
     )
-    (tmp_path / "shop.yaml").write_text(code_blocks(PAGE, "yaml")[2])
+    (tmp_path / "shop.yaml").write_text(code_blocks(PAGE, "yaml")[1])
     with PowerBIStandIn(workspaces=["Sales"]) as powerbi:
         set_connection("flows_powerbi_default", **powerbi.airflow_connection())
         for task in table_dags(tmp_path / "shop.yaml")["bronze_orders"].topological_sort():

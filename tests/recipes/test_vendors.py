@@ -43,14 +43,13 @@ def recipe(api, db, set_connection, monkeypatch):
         if "auth_url" in extra:
             extra["auth_url"] = re.sub(r"^https://[^/]+", api.url, extra["auth_url"])
         set_connection(name, conn_type="flows_rest", host=api.url, login=login, password=password, extra=extra)
-        [index] = [index for index, code in enumerate(code_blocks(PAGE)) if f'DAG("{name}"' in code]
+        [index] = [index for index, code in enumerate(code_blocks(PAGE)) if f'conn_id="{name}"' in code]
 
         def run(task_id):
-            task = run_example(PAGE, index)[task_id]
-            context = {"params": task.dag.params.dump()}
+            task = run_example(PAGE, index, **run_example(PAGE))[task_id]  # The first block has the imports.
             api.requests.clear()
-            task.render_template_fields(context)
-            return task.execute(context)
+            task.render_template_fields({})
+            return task.execute({})
 
         return run
 

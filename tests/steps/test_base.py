@@ -8,7 +8,6 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_provider_flows import Hash, Step, ToNumber
 from airflow_provider_flows.errors import TransientError
-from tests.docs import run_example
 from tests.loading import cells, load
 
 
@@ -100,7 +99,15 @@ def test_a_step_can_ask_for_a_retry(db):
         load([{"n": 1}], steps=[look_up])
 
 
-def test_the_example_in_the_docs(db):
-    step = run_example("steps.md", 3)["CleanEmail"]()
+def test_a_step_changes_a_column_and_rejects_by_its_new_values(db):
+    class CleanEmail(Step):
+        reads = ("email",)
+
+        def apply(self, batch):
+            emails = pc.utf8_lower(pc.utf8_trim_whitespace(batch["email"]))
+            self.reject(pc.invert(pc.match_substring(emails, "@")), "it has no @", column="email")
+            return batch.set_column(batch.column_names.index("email"), "email", emails)
+
+    step = CleanEmail()
     load([{"email": " Ann@Example.com"}, {"email": "none"}, {"email": None}], steps=[step], max_bad_rows=1)
     assert db.column("TABLE raw.t") == ["ann@example.com", None]

@@ -2,6 +2,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from airflow.sdk.exceptions import AirflowFailException
 
@@ -234,7 +235,10 @@ def test_bad_values_are_set_aside(db):
     ]
 
 
-def test_the_examples_in_the_docs(db):
-    steps = [*run_example("steps.md")["steps"], run_example("steps.md", 2)["with_tax"]]
+def test_the_example_in_the_docs_and_a_function_after_it(db):
+    def with_tax(rows):
+        return rows.append_column("gross", pc.multiply(rows["total"], Decimal("1.19")))
+
+    steps = [*run_example("steps.md")["steps"], with_tax]
     load(cells(amount=["$1,200.50", "$0"], placed=["31.12.2026 23:30", "1.1.2027 0:00"], x=["a", "b"]), steps=steps)
     assert db.rows("TABLE raw.t") == [(utc(2026, 12, 31, 22, 30), Decimal("1200.5"), Decimal("1428.595"))]

@@ -4,7 +4,15 @@ import re
 
 import pytest
 
-from airflow_provider_flows import ConfigError, CursorPages, DataError, NumberedPages, OffsetPages, TransientError
+from airflow_provider_flows import (
+    ConfigError,
+    CursorPages,
+    DataError,
+    Endpoint,
+    NumberedPages,
+    OffsetPages,
+    TransientError,
+)
 from airflow_provider_flows.errors import PermanentError
 from tests.docs import run_example
 from tests.server import Response
@@ -108,13 +116,12 @@ def test_an_error_names_the_paginator_that_fits(api, read, envelope, headers, ad
         read(records="data")
 
 
-def test_the_examples_of_the_manual(api, read):
-    endpoints, functions = run_example("responses.md"), run_example("responses.md", 1)
+def test_the_rules_in_the_manual(api, read):
+    ads = run_example("rest.md", -1)["ads"]
     api.on("/ads", Response({"code": "SLOW_DOWN"}, 400), rows(1), Response({"message": "You have no access"}, 403))
-    assert (read(endpoints["ads"]), read(endpoints["ads"])) == (rows(1), [])
-    api.on("/orders.xml", '<Orders><Order id="1"/><Next>a</Next></Orders>', '<Orders><Order id="2"/></Orders>')
-    assert read(endpoints["orders"]) == rows("1", "2")
+    assert (read(ads), read(ads)) == (rows(1), [])
 
-    api.on("/items", {"columns": ["id", "n"], "rows": [[1, 2], [3, 4]]}, {"values": [["id", "n"], [1, 2], [3]]})
-    assert read(records=functions["rows_under_columns"]) == [{"id": 1, "n": 2}, {"id": 3, "n": 4}]
-    assert read(records=functions["rows_under_first"]) == [{"id": 1, "n": 2}, {"id": 3}]
+
+def test_a_cursor_in_xml(api, read):
+    api.on("/orders.xml", '<Orders><Order id="1"/><Next>a</Next></Orders>', '<Orders><Order id="2"/></Orders>')
+    assert read(Endpoint("orders.xml", records="Orders.Order", paginate=CursorPages("Orders.Next"))) == rows("1", "2")

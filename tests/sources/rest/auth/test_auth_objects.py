@@ -25,7 +25,6 @@ from airflow_provider_flows.errors import ConfigError, PermanentError, Transient
 from airflow_provider_flows.http.redaction import Secrets
 from airflow_provider_flows.provider_info import get_provider_info
 from airflow_provider_flows.sources.rest.auth import AUTH_KINDS
-from tests.docs import run_example
 from tests.server import RawResponse, Response, Server
 from tests.sources.rest.auth.issuer import PASSWORD, ROWS
 from tests.sources.rest.test_secrets import whole_chain
@@ -316,7 +315,14 @@ def test_the_connection_form_offers_every_kind():
     assert forms["flows_rest"]["conn-fields"]["auth"]["schema"]["enum"] == list(AUTH_KINDS)
 
 
-def test_the_example_in_the_docs(api, db, set_connection):
+def test_an_operator_signs_in_with_digest(api, db, set_connection):
     set_connection("plant", conn_type="flows_rest", host=api.url, login="me", password=PASSWORD)
     api.on("/meters", behind_digest(ROWS))
-    assert run_example("auth.md")["meters"].execute({})["rows_written"] == 1
+    meters = ExtractRestOperator(
+        task_id="meters",
+        conn_id="plant",
+        endpoint="meters",
+        table="raw.meters",
+        auth=lambda conn: HTTPDigestAuth(conn.login, conn.password),
+    )
+    assert meters.execute({})["rows_written"] == 1
