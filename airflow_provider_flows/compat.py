@@ -94,12 +94,13 @@ def paused_by_dag() -> dict[str, bool]:
     return dict(_metadata_rows(select(DagModel.dag_id, DagModel.is_paused)))
 
 
-def outlet_assets() -> list[tuple[str, str]]:
-    """Return the id of a DAG and the name of an asset, for each asset that a task updates."""
+def outlet_assets() -> list[tuple[str, str, str]]:
+    """Return the ids of a DAG and a task, and the name of an asset, for each asset that a task updates."""
     from airflow.models.asset import AssetModel, TaskOutletAssetReference
     from sqlalchemy import select
 
-    return _metadata_rows(select(TaskOutletAssetReference.dag_id, AssetModel.name).join(AssetModel))
+    outlet = TaskOutletAssetReference
+    return _metadata_rows(select(outlet.dag_id, outlet.task_id, AssetModel.name).join(AssetModel))
 
 
 def last_failures(dag_ids: Collection[str]) -> list[tuple[str, str, int, str, int, datetime]]:

@@ -141,8 +141,11 @@ class CheckpointStore:
         return True
 
     def delete(self) -> None:
+        """The load's row stays, without a session, since it is all that shows of a first load that failed."""
+        statement = """WITH ended AS (UPDATE _flows.running_loads SET pid = 0 WHERE id = %(load)s)
+                       DELETE FROM _flows.checkpoints WHERE load = %(load)s"""
         with self._warehouse.connect() as connection:
-            connection.execute("DELETE FROM _flows.running_loads WHERE id = %s", [self._columns["load"]])
+            connection.execute(statement, self._columns)
         self._chunks = 0
 
 
