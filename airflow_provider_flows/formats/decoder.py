@@ -19,6 +19,7 @@ from airflow_provider_flows.formats.registry import Format
 from airflow_provider_flows.log import pluralize
 from airflow_provider_flows.normalize.arrow import columns_of, table_of
 from airflow_provider_flows.normalize.batches import BadRow, Records, cell_field
+from airflow_provider_flows.normalize.conversion import array_of, to_numpy
 from airflow_provider_flows.normalize.naming import field_id
 from airflow_provider_flows.normalize.spool import scratch_file
 
@@ -81,7 +82,7 @@ class Decoder:
         count = len(batch.numbers)
         names = self._field_names.for_header(list(constants))
         added = [
-            (cell_field(field_id(name), "never"), pa.repeat(pa.scalar(value, pa.string()), count))
+            (cell_field(field_id(name), "never"), pa.repeat(array_of([value], str)[0], count))
             for name, value in zip(names, constants.values(), strict=True)
         ]
         if isinstance(batch.rows, Records):
@@ -111,7 +112,7 @@ class _RowLocations:
     def add(self, name: str, batch: NumberedBatch) -> None:
         self._origins.append(_BatchOrigin(self._rows, name, batch.unit))
         self._numbers.seek(self._rows * self._NUMBER_BYTES)
-        self._numbers.write(as_array(batch.numbers).to_numpy().tobytes())
+        self._numbers.write(to_numpy(as_array(batch.numbers)).tobytes())
         self._rows += len(batch.numbers)
 
     def locate(self, row: int) -> str:

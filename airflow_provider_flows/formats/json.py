@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 import msgspec
-import pyarrow as pa
 
 from airflow_provider_flows.errors import DataError
 from airflow_provider_flows.formats.base import NamedStream, NumberedBatch, location
@@ -15,6 +14,7 @@ from airflow_provider_flows.formats.headers import FieldNames
 from airflow_provider_flows.formats.options import FormatOptions
 from airflow_provider_flows.formats.text import TextBuffer, count_lines, line_at
 from airflow_provider_flows.normalize.batches import BadRow, Records
+from airflow_provider_flows.normalize.conversion import array_of
 from airflow_provider_flows.normalize.excerpts import excerpt
 from airflow_provider_flows.normalize.naming import replace_nul
 
@@ -108,7 +108,7 @@ def _read_line_by_line(name: str, lines: list[bytes], numbers: range) -> Iterato
         else:
             record_numbers.append(number)
     if records:
-        yield NumberedBatch(Records(records), "line", pa.array(record_numbers, pa.int64()))
+        yield NumberedBatch(Records(records), "line", array_of(record_numbers, int))
 
 
 def _read_array(text: TextBuffer) -> Iterator[NumberedBatch]:

@@ -1,7 +1,6 @@
 """Small operations on Arrow tables and string arrays, and the mapping from Arrow's types to PostgreSQL's."""
 
 import math
-import struct
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import TypeVar
@@ -11,11 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_flows.normalize.batches import declared_type, typed_field
+from airflow_provider_flows.normalize.conversion import array_of, one_value, scalar
 
 ArrowColumn = tuple[pa.Field, pa.Array]
 _Value = TypeVar("_Value")
 
-NULL_TEXT = pa.nulls(1, pa.string())[0]  # `pa.scalar` would import pandas, also for loads that convert no value.
+NULL_TEXT = pa.nulls(1, pa.string())[0]
 
 _POSTGRES_TYPES = {
     pa.bool_(): "boolean",
@@ -88,7 +88,7 @@ def joined(text: pa.Array, separator: str) -> pa.Buffer:
     if not len(text):
         return pa.py_buffer(b"")
     one_list = pa.ListArray.from_arrays(pa.arange(0, len(text) + 1, len(text)).cast(pa.int32()), text)
-    return pc.binary_join(one_list, separator)[0].as_buffer()
+    return pc.binary_join(one_list, scalar(separator))[0].as_buffer()
 
 
 def trimmed(text: pa.Array) -> pa.Array:
@@ -113,7 +113,7 @@ def first_where(text: pa.Array, wanted: pa.Array) -> str | None:
 def map_distinct(convert: Callable[[str], str | None], text: pa.Array) -> pa.Array:
     """Convert a string array in Python, with one call for each distinct value."""
     distinct = pc.unique(text.drop_null())
-    return pa.array(map(convert, distinct.to_pylist()), pa.string()).take(pc.index_in(text, distinct))
+    return array_of(list(map(convert, distinct.to_pylist())), str).take(pc.index_in(text, distinct))
 
 
 def matches(text: pa.Array, pattern: str) -> pa.Array:
@@ -128,9 +128,7 @@ def all_match(text: pa.Array, pattern: str) -> bool:
     if len(text) < _MIN_VALUES_TO_JOIN or b"\n" in text_bytes(text):
         return bool(pc.all(matches(text, pattern)).as_py())
     # Each call of RE2 has a fixed cost, so the values are matched as the lines of one long string.
-    lines = joined(text.drop_null(), "\n")
-    offsets = pa.py_buffer(struct.pack("2i", 0, lines.size))
-    one_string = pa.Array.from_buffers(pa.string(), 1, [None, offsets, lines])
+    one_string = one_value(joined(text.drop_null(), "\n")).view(pa.string())
     return bool(matches(one_string, f"(?:{pattern})(?:\\n(?:{pattern}))*")[0].as_py())
 
 
@@ -145,7 +143,7 @@ def decimal_digits(text: pa.Array) -> tuple[int, int] | None:
     if parts.null_count:
         return None
     exponent = parts.field("exponent")
-    shift = pc.if_else(pc.equal(exponent, ""), "0", exponent).cast(pa.int64())
+    shift = pc.if_else(pc.equal(exponent, scalar("")), scalar("0"), exponent).cast(pa.int64())
     whole = pc.max(pc.add(pc.binary_length(parts.field("whole")), shift)).as_py()
     scale = pc.max(pc.subtract(pc.binary_length(parts.field("fraction")), shift)).as_py()
     return max(whole or 0, 0), max(scale or 0, 0)
@@ -225,7 +223,7 @@ def _has_nanoseconds(values: pa.Array) -> bool:
 
 def _format_each(values: pa.Array, format_value: Callable[[_Value], str]) -> pa.Array:
     cells = values.to_pylist(maps_as_pydicts="strict")
-    return pa.array([None if cell is None else format_value(cell) for cell in cells], pa.string())
+    return array_of([None if cell is None else format_value(cell) for cell in cells], str)
 
 
 def format_interval(count: int, places: int) -> str:

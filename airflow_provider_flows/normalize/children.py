@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from airflow_provider_flows.errors import DataError
 from airflow_provider_flows.normalize.arrow import as_text, columns_of, contiguous, joined, known_type, with_column
 from airflow_provider_flows.normalize.batches import ALL_TEXT, Records, element_types
+from airflow_provider_flows.normalize.conversion import array_of, scalar
 from airflow_provider_flows.normalize.json_shape import json_array
 from airflow_provider_flows.normalize.naming import INDEX, PARENT_ROW_ID, ROW_ID
 
@@ -21,7 +22,7 @@ def array_elements(batches: Iterable[pa.Table], column: str) -> Iterator[Records
     for batch in batches:
         if column not in batch.column_names or batch[column].null_count == batch.num_rows:
             continue
-        text = _as_arrays(as_text(batch[column]).fill_null("[]"))
+        text = _as_arrays(as_text(batch[column]).fill_null(scalar("[]")))
         try:
             arrays = _ARRAYS.decode(json_array([joined(text, ",").to_pybytes()]))
         except msgspec.DecodeError:
@@ -32,7 +33,7 @@ def array_elements(batches: Iterable[pa.Table], column: str) -> Iterator[Records
                 "JSON. List only fields that hold arrays."
             )
         items = list(chain.from_iterable(arrays))
-        offsets = pc.cumulative_sum(pa.array([0, *map(len, arrays)], pa.int32()))
+        offsets = pc.cumulative_sum(array_of([0, *map(len, arrays)], int).cast(pa.int32()))
         numbers = pa.arange(0, len(items))
         parents = pc.list_parent_indices(pa.ListArray.from_arrays(offsets, numbers))
         links = {
@@ -52,8 +53,9 @@ def with_lone_elements_as_arrays(batch: pa.Table, is_pinned: Callable[[str], boo
 
 def _as_arrays(text: pa.Array) -> pa.Array:
     # APIs that are converted from XML or forms send an empty string for an array without elements.
-    text = pc.if_else(pc.equal(text, '""'), "[]", text)
-    return pc.if_else(pc.starts_with(text, "["), text, pc.binary_join_element_wise("[", text, "]", ""))
+    text = pc.if_else(pc.equal(text, scalar('""')), scalar("[]"), text)
+    enclosed = pc.binary_join_element_wise(scalar("["), scalar("]"), text)  # The last argument is the separator.
+    return pc.if_else(pc.starts_with(text, "["), text, enclosed)
 
 
 def names_inside(column: str, names: Iterable[str]) -> list[str]:

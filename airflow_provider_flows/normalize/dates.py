@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_flows.normalize.arrow import all_match, map_distinct, text_bytes
+from airflow_provider_flows.normalize.conversion import scalar
 from airflow_provider_flows.normalize.patterns import ISO_DATE, ISO_TIME
 
 # The names are always English, whereas those of the `calendar` module follow the worker's locale.
@@ -41,7 +42,7 @@ def to_iso(text: pa.Array, *, dayfirst: bool) -> pa.Array:
     days, times = pc.extract_regex(text, f"^(?P<day>.*?)(?P<time>{LOCAL_TIME})?$").flatten()
     if not all_match(times, ISO_TIME):
         times = map_distinct(_time_to_iso, times)
-    return pc.binary_join_element_wise(map_distinct(day_to_iso, days), times, "")
+    return pc.binary_join_element_wise(map_distinct(day_to_iso, days), times, scalar(""))
 
 
 def _day_to_iso(text: str, *, dayfirst: bool) -> str | None:

@@ -19,6 +19,7 @@ from msgspec.structs import astuple
 from airflow_provider_flows.errors import DataError
 from airflow_provider_flows.normalize.arrow import ArrowColumn, joined, keep_where
 from airflow_provider_flows.normalize.batches import mixed_field, typed_field
+from airflow_provider_flows.normalize.conversion import array_of, scalar, split
 from airflow_provider_flows.normalize.naming import Path, field_id
 
 MAX_COLUMNS = 1600  # PostgreSQL's limit
@@ -26,7 +27,6 @@ MAX_DEPTH = 100
 
 _LEARNED_AT_ONCE = 250
 _NULL = msgspec.Raw(b"null")
-_ARROW_TYPES = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
 # Learning needs only the kind of each value, and a real float could overflow.
 _KINDS_DECODER = msgspec.json.Decoder(list, float_hook=lambda _: 0.0)
 _RAW_DECODER = msgspec.json.Decoder(list[msgspec.Raw])
@@ -45,7 +45,7 @@ def raw_text(items: Sequence[msgspec.Raw | bytes]) -> pa.Array:
     """Return JSON values as a string array of their own text."""
     if not items:
         return pa.nulls(0, pa.string())
-    return _split(b"\0".join(items), b"\0")  # JSON text never holds a bare NUL.
+    return split(b"\0".join(items), b"\0").cast(pa.string())  # JSON text never holds a bare NUL.
 
 
 class JsonShape:
@@ -161,16 +161,16 @@ class JsonShape:
     def _scalar_column(self, values: Sequence[object]) -> Iterator[ArrowColumn]:
         [kind] = self._kinds
         try:
-            yield self._native_column(pa.array(values, _ARROW_TYPES[kind]))
+            yield self._native_column(array_of(values, kind))
         except OverflowError:  # An integer is beyond the range of bigint.
             yield from self._raw_columns(_RAW_DECODER.decode(msgspec.json.encode(values)))
 
     def _raw_columns(self, values: Sequence[msgspec.Raw]) -> Iterator[ArrowColumn]:
         data = msgspec.json.encode(values)[1:-1]
         only_numbers = not data.translate(None, _NUMBER_OR_NULL_BYTES)
-        text = _split(data, b",") if only_numbers else raw_text(values)
+        text = split(data, b",").view(pa.string()) if only_numbers else raw_text(values)
         if b"null" in data:
-            text = keep_where(text, pc.not_equal(text, "null"))
+            text = keep_where(text, pc.not_equal(text, scalar("null")))
         if text.null_count == len(text):
             yield self._native_column(text)
         elif self._is_whole:
@@ -187,11 +187,11 @@ class JsonShape:
         # The first character of a JSON value tells its kind.
         initials = pc.utf8_slice_codeunits(text, 0, 1)
         kinds = set(pc.unique(initials).drop_null().to_pylist())
-        is_object = pc.equal(initials, "{")
+        is_object = pc.equal(initials, scalar("{"))
         others = keep_where(text, pc.invert(is_object))
         if '"' in kinds:
-            is_string = pc.equal(initials, '"')
-            strings = pa.array(_STRINGS_DECODER.decode(_array_where(text, is_string)), pa.string())
+            is_string = pc.equal(initials, scalar('"'))
+            strings = array_of(_STRINGS_DECODER.decode(_array_where(text, is_string)), str)
             others = pc.if_else(is_string, strings, others)
         yield self._column_of_kinds(others, kinds - {"{"})
         if "{" in kinds:
@@ -238,10 +238,6 @@ def _too_many_fields(widest_object: Path) -> DataError:
     )
 
 
-def _split(data: bytes, separator: bytes) -> pa.Array:
-    return pc.split_pattern(pa.array([data], pa.binary()), separator).values.cast(pa.string())
-
-
 def _array_where(text: pa.Array, wanted: pa.Array) -> bytes:
     """Return a JSON array of the wanted values, with null in place of each of the others."""
-    return json_array([joined(keep_where(text, wanted).fill_null("null"), ",").to_pybytes()])
+    return json_array([joined(keep_where(text, wanted).fill_null(scalar("null")), ",").to_pybytes()])

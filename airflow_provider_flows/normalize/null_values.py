@@ -15,6 +15,7 @@ from airflow_provider_flows.normalize.arrow import (
     table_of,
 )
 from airflow_provider_flows.normalize.batches import cell_field, cell_format, is_mixed, typed_field
+from airflow_provider_flows.normalize.conversion import array_of
 from airflow_provider_flows.normalize.naming import path_of
 from airflow_provider_flows.normalize.patterns import JSON_NUMBER, PLAIN_BOOLEAN, PLAIN_INTEGER
 from airflow_provider_flows.normalize.types import JSON_TYPES
@@ -25,7 +26,7 @@ def apply_null_values(batch: pa.Table, null_values: Sequence[str]) -> pa.Table:
     """Turn each value whose text is listed into null. JSON and the provider's own columns are left alone."""
     if not null_values:
         return batch
-    markers = pa.array(null_values, pa.string())
+    markers = array_of(null_values, str)
     return table_of([_with_nulls(*storable(*column), markers) for column in columns_of(batch)], batch.num_rows)
 
 
@@ -38,7 +39,7 @@ def _with_nulls(field: pa.Field, values: pa.Array, markers: pa.Array) -> ArrowCo
     is_marker = pc.is_in(text, markers)
     if not is_marker.true_count:
         return field, values
-    values = pc.if_else(is_marker, pa.scalar(None, values.type), values)
+    values = pc.if_else(is_marker, pa.nulls(1, values.type)[0], values)
     if values.null_count == len(values) and known_type(field) in (None, "text"):
         return pa.field(field.name, pa.null()), pa.nulls(len(values))
     if is_mixed(field):

@@ -11,6 +11,7 @@ from airflow_provider_flows.errors import DataError
 from airflow_provider_flows.log import quote_value
 from airflow_provider_flows.normalize.arrow import as_text, contiguous
 from airflow_provider_flows.normalize.batches import POSITION, BadRow
+from airflow_provider_flows.normalize.conversion import scalar
 from airflow_provider_flows.normalize.naming import replace_nul
 
 MISSING = "the column is a key or NOT NULL, and the value is missing"
@@ -56,7 +57,7 @@ class Rejects:
         self, batch: pa.Table, bad: pa.Array | pa.ChunkedArray, column: str | None, reason: str | Sequence[str]
     ) -> pa.Table:
         """Set aside the rows where `bad` is true and return the others. `reason` is one for all, or one for each."""
-        bad = contiguous(bad).fill_null(False)
+        bad = contiguous(bad).fill_null(scalar(False))
         if not bad.true_count:
             return batch
         # One row more than there is room for is enough to fail the load.

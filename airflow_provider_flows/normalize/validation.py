@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from airflow_provider_flows.normalize import patterns
 from airflow_provider_flows.normalize.arrow import NULL_TEXT, all_match, matches, trimmed
+from airflow_provider_flows.normalize.conversion import array_of, scalar
 from airflow_provider_flows.normalize.types import (
     INTEGER_TYPES,
     JSON_TYPES,
@@ -75,8 +76,8 @@ def validate(text: pa.Array, type_: str) -> tuple[pa.Array, pa.Array | None]:
             coerced.append(None)
             reasons.append(f"the column is {type_}, and the value {error}")
     index = pc.index_in(text, distinct)
-    text = pc.coalesce(pa.array(coerced, pa.string()).take(index), text)
-    return text, pa.array(reasons, pa.string()).take(index) if any(reasons) else None
+    text = pc.coalesce(array_of(coerced, str).take(index), text)
+    return text, array_of(reasons, str).take(index) if any(reasons) else None
 
 
 def validate_as_inferred(
@@ -95,7 +96,7 @@ def validate_as_inferred(
     text = trimmed(text)
     is_mismatch = pc.invert(matches(text, pattern)) if pattern else text.is_valid()
     text, invalid = validate(text, type_)
-    reasons = pc.if_else(is_mismatch, f"the column is {type_}, and the value {mismatch}", NULL_TEXT)
+    reasons = pc.if_else(is_mismatch, scalar(f"the column is {type_}, and the value {mismatch}"), NULL_TEXT)
     if base in NUMERIC_TYPES and is_mismatch.true_count:
         not_finite = f"the column is {type_}, and the value is no finite number, which would spoil the column's sums"
         reasons = pc.if_else(matches(text, patterns.NOT_FINITE), not_finite, reasons)
