@@ -84,7 +84,7 @@ class BodyDecoder:
     def _refuse_fault(self, page: Page, document: object) -> None:
         if fault := soap_fault(document):
             error = ConfigError if fault.blames_request else TransientError
-            excerpt = self._client.transport.excerpt(str(fault).encode())
+            excerpt = self._client.excerpt(str(fault).encode())
             raise error(f"{page.label} answered {page.status} with {excerpt}")
 
     def _refuse_web_page(self, page: Page, body: Body) -> None:
@@ -211,10 +211,10 @@ class BodyDecoder:
             if self._columns and self._columns.isdisjoint(columns):
                 raise DataError(
                     f"{page.label} has none of the columns of the earlier responses, so its first line is no header: "
-                    f"{', '.join(batch.rows.column_names[:5])}. Have the API send the header with every page."
+                    f"{marked(', '.join(batch.rows.column_names[:5]))}. Have the API send the header with every page."
                 )
             self._columns = self._columns or columns
         return batch
 
     def _excerpt(self, body: Body) -> str:
-        return marked(self._client.transport.excerpt(body.head))
+        return self._client.excerpt(body.head)

@@ -20,7 +20,6 @@ from airflow_provider_flows.formats.exact_json import (
 )
 from airflow_provider_flows.formats.expressions import MISSING, JsonPath, compile_expression, follow, replace_at
 from airflow_provider_flows.formats.xml_records import records_advice
-from airflow_provider_flows.normalize.excerpts import marked
 from airflow_provider_flows.sources.rest.client import RestClient
 from airflow_provider_flows.sources.rest.content import HeldRows, StoredRows
 from airflow_provider_flows.sources.rest.endpoint import Endpoint, RecordsFunction, qualified_name
@@ -220,7 +219,7 @@ class RecordSelector:
                 )
 
     def _reported_error(self, page: Page, sign: str, report: object) -> TransientError:
-        excerpt = self._excerpt(encode(report))
+        excerpt = self.client.excerpt(encode(report))
         return TransientError(f"{page.label} answered {page.status} with an error ({sign}): {excerpt}")
 
     def _missing_records(self, page: Page) -> DataError:
@@ -231,11 +230,8 @@ class RecordSelector:
         advice = self.client.secrets.scrub(records_advice(decode(page.document))) if page.is_xml else "Check `records`."
         return DataError(
             f"{page.label} answered without records at {self._expression.text!r}. {members}"
-            f"{advice} The response: {self._excerpt(encode(page.document))}"
+            f"{advice} The response: {self.client.excerpt(encode(page.document))}"
         )
-
-    def _excerpt(self, body: bytes) -> str:
-        return marked(self.client.transport.excerpt(body))
 
 
 def _reports_xml_error(name: str, value: object, *, has_records: bool) -> bool:
