@@ -166,19 +166,24 @@ class SpooledRows(IncomingRows):
 def _reject_nulls(staged: StagedRows, max_bad_rows: int) -> tuple[StagedRows, list[BadRow]]:
     """Take the rows that have a null in a required column out of a staging table."""
     rejects = Rejects(max_bad_rows, row_number)
-    for name in (column.name for column in staged.planned if column.required):
-        removed = execute(
-            staged.connection,
-            """WITH bad AS (DELETE FROM {stage} WHERE {column} IS NULL RETURNING *)
-               SELECT {order}, (to_jsonb(bad.*) - {order_name})::text FROM bad ORDER BY 1 LIMIT {most}""",
-            stage=staged.relation,
-            column=sql.Identifier(name),
-            order=sql.Identifier(ORDER),
-            order_name=sql.Literal(ORDER),
-            most=sql.Literal(rejects.limit + 1),
-        )
-        for number, record in removed.fetchall():
-            rejects.add(BadRow(rejects.locate(number - 1), name, None, MISSING, record))
+    required = [column.name for column in staged.planned if column.required]
+    if not required:
+        return staged, []
+    are_null = [sql.SQL("{} IS NULL").format(sql.Identifier(name)) for name in required]
+    removed = execute(
+        staged.connection,
+        """WITH bad AS (DELETE FROM {stage} WHERE {any_null} RETURNING *)
+           SELECT {order}, ARRAY[{are_null}], (to_jsonb(bad.*) - {order_name})::text
+           FROM bad ORDER BY 1 LIMIT {most}""",
+        stage=staged.relation,
+        any_null=sql.SQL(" OR ").join(are_null),
+        are_null=sql.SQL(", ").join(are_null),
+        order=sql.Identifier(ORDER),
+        order_name=sql.Literal(ORDER),
+        most=sql.Literal(rejects.limit + 1),
+    )
+    for number, nulls, record in removed.fetchall():
+        rejects.add(BadRow(rejects.locate(number - 1), required[nulls.index(True)], None, MISSING, record))
     return replace(staged, count=staged.count - len(rejects.rows)), rejects.rows
 
 

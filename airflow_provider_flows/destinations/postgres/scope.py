@@ -104,14 +104,17 @@ def prefers_index(connection: Connection, table: StoredTable, scope: Scope) -> b
 
 
 @contextmanager
-def joins_planned(connection: Connection, *, by_index: bool) -> Iterator[None]:
+def joins_planned(connection: Connection, *, by_index: bool, in_order: bool = False) -> Iterator[None]:
     """Choose the kind of join for the statements inside.
 
     Staging tables have no statistics, and a table's own are out of date after each load. Left to itself, the planner
     would sometimes scan a large table for ten rows, and sometimes loop over one staging table for each row.
     It would also expect 200 distinct keys, and hash a million of them in many passes over the disk.
+
+    :param in_order: Whether both sides lie in the order of their indexes. Merging them is then about three times as
+        fast as hashing them, though the planner rates the two alike.
     """
-    joins = ["hashjoin", "mergejoin", "material"] if by_index else ["nestloop"]
+    joins = ["hashjoin", "mergejoin", "material"] if by_index else ["nestloop", "hashjoin" if in_order else "mergejoin"]
     with planner_without(connection, [*joins, "hashagg"]):
         yield
 

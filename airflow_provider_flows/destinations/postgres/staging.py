@@ -2,15 +2,24 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from psycopg import sql
+from psycopg import errors, sql
 
+from airflow_provider_flows.destinations.postgres.catalog import StoredTable
 from airflow_provider_flows.destinations.postgres.schema import ORDER, PlannedColumn
 from airflow_provider_flows.destinations.postgres.scope import Scope, planner_without
 from airflow_provider_flows.incremental import ISO, NUMBER
 from airflow_provider_flows.pg.connection import Connection, column_list, execute, fetch_value
 from airflow_provider_flows.pg.identifiers import temporary_table
+
+_ROWS_WORTH_AN_INDEX = 20_000
+# A negative n_distinct means that most values differ. The order of a column with few values says little.
+_LIE_IN_ORDER = """
+SELECT count(*) = 2 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+JOIN pg_stats ON (schemaname, tablename) = (nspname, relname) AND NOT inherited
+WHERE pg_class.oid = ANY (%s::text[]::regclass[]) AND attname = %s AND abs(correlation) > 0.8 AND n_distinct < 0"""
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class StagedRows:
         return [column.name for column in self.planned]
 
     def deduplicated(self, key: Sequence[str], newest_by: str | None, text_format: str | None) -> "StagedRows":
-        """Keep one row for each key: that with the highest `newest_by`, or else the last."""
+        """Of a table's rows, keep one for each key: that with the highest `newest_by`, or else the last."""
         if not key:
             return self
         keys = self._count_keys(key)
@@ -67,6 +76,15 @@ class StagedRows:
         values = fetch_value(self.connection, template.format(key=column_list(key), rows=self.relation))
         return f"({', '.join(key)})={values}" if values else None
 
+    def lie_in_order_like(self, table: StoredTable, column: str) -> bool:
+        """Say whether these rows and the stored ones both lie in the order of an index on the column."""
+        is_indexed = isinstance(self.relation, sql.Identifier) and self.count >= _ROWS_WORTH_AN_INDEX
+        # An index on texts by their bytes is of no use to a join.
+        if not (is_indexed and column in table.indexed_columns) or self._is_text(column):
+            return False
+        tables = [each.as_string() for each in (self.relation, table.name.identifier)]
+        return bool(fetch_value(self.connection, _LIE_IN_ORDER, [tables, column]))
+
     def insert_into(self, table: sql.Identifier) -> None:
         if self.count:
             template = "INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {rows} AS _"
@@ -99,12 +117,23 @@ class StagedRows:
 
     def _count_keys(self, key: Sequence[str]) -> int:
         """Sorting finds the distinct keys several times faster than hashing, if texts are sorted by their bytes."""
-        values = (
+        values = sql.SQL(", ").join(
             sql.SQL('{} COLLATE "C"' if self._is_text(name) else "{}").format(sql.Identifier(name)) for name in key
         )
+        if self.count >= _ROWS_WORTH_AN_INDEX and self._add_unique_index(values, key[0]):
+            return self.count
         template = sql.SQL("SELECT count(*) FROM (SELECT DISTINCT {} FROM {} AS _) AS _")
         with planner_without(self.connection, ["hashagg"]):
-            return int(fetch_value(self.connection, template.format(sql.SQL(", ").join(values), self.relation)))
+            return int(fetch_value(self.connection, template.format(values, self.relation)))
+
+    def _add_unique_index(self, key: sql.Composable, first_column: str) -> bool:
+        """Return False if the keys do not allow one. It costs no more than counting them, and allows a merge join."""
+        statements = """CREATE UNIQUE INDEX ON {table} ({key});
+                        ALTER TABLE {table} ALTER {first} SET STATISTICS 10; ANALYZE {table} ({first})"""
+        with suppress(errors.UniqueViolation, errors.ProgramLimitExceeded), self.connection.transaction():
+            execute(self.connection, statements, table=self.relation, key=key, first=sql.Identifier(first_column))
+            return True
+        return False
 
     def _type_of(self, column: str) -> str:
         return next((each.type for each in self.planned if each.name == column), "")

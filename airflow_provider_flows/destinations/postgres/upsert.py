@@ -9,7 +9,7 @@ from psycopg import sql
 
 from airflow_provider_flows.destinations.postgres.catalog import StoredTable
 from airflow_provider_flows.destinations.postgres.removal import DELETION, Removal
-from airflow_provider_flows.destinations.postgres.schema import ORDER
+from airflow_provider_flows.destinations.postgres.schema import ORDER, PlannedColumn
 from airflow_provider_flows.destinations.postgres.scope import (
     WHOLE_TABLE,
     Scope,
@@ -19,8 +19,12 @@ from airflow_provider_flows.destinations.postgres.scope import (
 )
 from airflow_provider_flows.destinations.postgres.staging import StagedRows
 from airflow_provider_flows.normalize.naming import PARENT_ROW_ID, ROW_ID
+from airflow_provider_flows.normalize.types import INTEGER_TYPES, TEMPORAL_TYPES, base_type, is_text
 from airflow_provider_flows.pg.connection import column_list, execute
 from airflow_provider_flows.pg.identifiers import temporary_table
+
+# Equal values of these types are also the same, unlike 1.0 and 1.00.
+TYPES_WITH_EXACT_EQUALITY = (*INTEGER_TYPES, *TEMPORAL_TYPES, "boolean", "uuid", "text", "character varying")
 
 
 class Action(StrEnum):
@@ -148,8 +152,11 @@ class Changes:
         template = "UPDATE {table} AS stored SET {settings} FROM {rows} AS incoming WHERE {same_key}"
         if self.comparison.new_versions:
             template += " AND stored.valid_to IS NULL"
-        by_index = prefers_index(self._connection, self._table, self.stored_rows(action))
-        with joins_planned(self._connection, by_index=by_index):
+        stored_rows = self.stored_rows(action)
+        if self._table.has_unique_key(self.comparison.key):
+            # An update visits the key's index anyway, and a hash join would visit it in a random order.
+            stored_rows = replace(stored_rows, lookups=1)
+        with joins_planned(self._connection, by_index=prefers_index(self._connection, self._table, stored_rows)):
             updated = execute(
                 self._connection,
                 template,
@@ -179,14 +186,15 @@ class Changes:
 
     def _compare(self) -> None:
         comparison, key = self.comparison, self.comparison.key
+        stored_rows = comparison.scope or Scope(columns=key, lookups=self._rows.count)
+        by_index = prefers_index(self._connection, self._table, stored_rows)
         if comparison.scope is None:
             versions = comparison.removal.remaining if comparison.new_versions else WHOLE_TABLE
             join = sql.SQL("LEFT JOIN ({})").format(versions.select(self._table.name))
-            stored_rows = Scope(columns=key, lookups=self._rows.count)
         else:
-            # OFFSET 0 has the scope planned apart from the join.
-            join = sql.SQL("FULL JOIN ({} OFFSET 0)").format(comparison.scope.select(self._table.name))
-            stored_rows = comparison.scope
+            # OFFSET 0 has the scope's lookups planned apart from the join, which cannot be a loop.
+            template = "FULL JOIN ({} OFFSET 0)" if by_index else "FULL JOIN ({})"
+            join = sql.SQL(template).format(comparison.scope.select(self._table.name))
         is_protected: sql.Composable = sql.SQL("false")
         join_protected: sql.Composable = sql.SQL("")
         if comparison.protected_keys:
@@ -194,7 +202,8 @@ class Changes:
             join_protected = sql.SQL("LEFT JOIN {} AS protected ON ({}) = ({})").format(
                 comparison.protected_keys, column_list(key, "protected"), sql.SQL(", ").join(map(_either_side, key))
             )
-        with joins_planned(self._connection, by_index=prefers_index(self._connection, self._table, stored_rows)):
+        in_order = self._rows.lie_in_order_like(self._table, key[0])
+        with joins_planned(self._connection, by_index=by_index, in_order=in_order):
             execute(
                 self._connection,
                 _COMPARE,
@@ -281,25 +290,17 @@ class Changes:
         )
 
     def _is_same(self) -> sql.Composable:
-        """Compare the values' bytes, which tells 1.0 from 1.00 and works for types such as json that have no `=`."""
         if self.comparison.always_differs:
             return sql.SQL("false")
         skipped = {*self.comparison.key, *self.comparison.ignored, *([ROW_ID] if self.has_row_ids else [])}
         compared = [column for column in self._rows.planned if column.name not in skipped]
-        # The cast takes a value of a domain down to its base type, which is what the staging table has.
-        stored = (
-            sql.SQL("CAST({} AS {})").format(sql.Identifier("stored", each.name), sql.SQL(each.type))
-            for each in compared
-        )
         # A cleared column that has a default never becomes null, so it would make the row differ in every load.
         nulled = [name for name in self.comparison.cleared if not self._table.columns[name].has_default]
         conditions = [
-            sql.SQL("record_image_eq(ROW({}), ROW({}))").format(
-                sql.SQL(", ").join(stored), column_list([column.name for column in compared], "incoming")
-            ),
+            *map(_is_same_value, compared),
             *(sql.SQL("{} IS NULL").format(sql.Identifier("stored", name)) for name in nulled),
         ]
-        return sql.SQL("({})").format(sql.SQL(" AND ").join(conditions))
+        return sql.SQL("({})").format(sql.SQL(" AND ").join(conditions or [sql.SQL("true")]))
 
     def _same_key(self) -> sql.Composable:
         key = self.comparison.key
@@ -323,6 +324,20 @@ class Changes:
     def _select(self, values: sql.Composable, actions: Sequence[Action]) -> sql.Composable:
         listed = sql.SQL(", ").join(sql.Literal(action.value) for action in actions)
         return sql.SQL("SELECT {} FROM {} WHERE _flows_action IN ({})").format(values, self._changes, listed)
+
+
+def _is_same_value(column: PlannedColumn) -> sql.Composable:
+    """Equal is not enough: 1.0 is not 1.00, a collation may ignore case, and json has no `=` at all."""
+    type_ = base_type(column.type)
+    if type_ == "numeric":
+        template = "({old}, scale({old})) IS NOT DISTINCT FROM ({new}, scale({new}))"
+    elif type_ in TYPES_WITH_EXACT_EQUALITY:
+        template = "{old} IS NOT DISTINCT FROM {new}" + ' COLLATE "C"' * is_text(type_)
+    else:
+        template = "record_image_eq(ROW({old}), ROW({new}))"  # This compares bytes, and is several times slower.
+    # The cast takes a value of a domain down to its base type, which is what the staging table has.
+    old = sql.SQL("CAST({} AS {})").format(sql.Identifier("stored", column.name), sql.SQL(column.type))
+    return sql.SQL(template).format(old=old, new=sql.Identifier("incoming", column.name))
 
 
 def _either_side(key_column: str) -> sql.Composable:

@@ -25,7 +25,7 @@ from airflow_provider_flows.destinations.postgres.scope import (
 from airflow_provider_flows.destinations.postgres.source_read import SourceRead
 from airflow_provider_flows.destinations.postgres.staging import StagedRows
 from airflow_provider_flows.destinations.postgres.table_writer import Constraints, TableWriter, Written
-from airflow_provider_flows.destinations.postgres.upsert import Action, Changes, Comparison
+from airflow_provider_flows.destinations.postgres.upsert import TYPES_WITH_EXACT_EQUALITY, Action, Changes, Comparison
 from airflow_provider_flows.errors import ConfigError, DataError
 from airflow_provider_flows.normalize.naming import DELETED_AT, LOAD_ID, VALID_FROM, VALID_TO
 from airflow_provider_flows.normalize.types import base_type
@@ -33,19 +33,6 @@ from airflow_provider_flows.pg.connection import column_list
 from airflow_provider_flows.state.overlap import CommittedLoad
 
 log = logging.getLogger(__name__)
-
-# Equal values of these types are also the same, unlike 1.0 and 1.00.
-_EXACT_KEY_TYPES = (
-    "smallint",
-    "integer",
-    "bigint",
-    "uuid",
-    "date",
-    "timestamp",
-    "timestamptz",
-    "text",
-    "character varying",
-)
 
 
 class WriteStrategy(ABC):
@@ -376,7 +363,7 @@ class HistoryStrategy(MergeStrategy):
 def _primary_key_serves(table: TableWriter, stored: StoredTable) -> bool:
     """Say whether a load without a key can go by the table's own, and leave the same rows as a reload would."""
     types = {column.name: base_type(column.type) for column in table.plan.columns}
-    is_exact = all(types.get(name) in _EXACT_KEY_TYPES for name in stored.primary_key)
+    is_exact = all(types.get(name) in TYPES_WITH_EXACT_EQUALITY for name in stored.primary_key)
     return bool(stored.primary_key) and is_exact and not table.plan.retyped and table.updates_like_reload(stored)
 
 
