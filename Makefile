@@ -11,7 +11,7 @@ INSTALL = $(UV) pip install --compile-bytecode
 # Without bytecode, each of the hundreds of processes that the tests start compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo ui test test-quick coverage test-oldest test-kills test-model test-e2e test-real test-dbt lint format bench wheel-check postgres parsers
+.PHONY: help demo ui test test-quick coverage test-oldest test-kills test-model test-e2e test-real test-dbt lint format bench wheel-check postgres parsers servers
 .PRECIOUS: $(VENV)/.extra-%
 
 help:  ## List the targets
@@ -44,7 +44,7 @@ test-kills: $(VENV)/.extra-test postgres  ## Kill 200 loads at seeded points, ac
 	FLOWS_KILLS=200 "$(BIN)/python" -m pytest tests/faults/test_kills.py $(ARGS)
 
 test-model: $(VENV)/.extra-test postgres  ## Run the model-based test in its long mode, from a new seed (ARGS=--hypothesis-seed=1 for a given one)
-	FLOWS_MODEL_EXAMPLES=100 "$(BIN)/python" -m pytest -n auto --maxprocesses 4 tests/model $(ARGS)
+	FLOWS_MODEL_EXAMPLES=100 "$(BIN)/python" -m pytest -n auto --maxprocesses 4 -o faulthandler_timeout=1500 tests/model $(ARGS)
 
 test-e2e: $(VENV)/.extra-e2e postgres  ## Test under a real scheduler with two Celery workers, and in a browser
 	"$(BIN)/python" -m pytest tests/e2e $(ARGS)
@@ -74,6 +74,8 @@ wheel-check: $(VENV)/bin/uv  ## Install from a built wheel and from a git URL, o
 parsers: | $(VENV)/bin/uv  ## Fetch Microsoft's parsers of TMDL and Power Query, whose tests skip without them
 	"$(BIN)/python" -m tests.parsers
 
+servers: $(SERVERS)/python/.installed $(SERVERS)/gitea $(SERVERS)/dbt/.installed
+
 # uv installs Airflow several times faster than pip.
 $(VENV)/bin/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11+ is needed: set PYTHON=python3.11")'
@@ -92,7 +94,7 @@ $(SERVERS)/python/.installed: tests/real/requirements.txt | $(VENV)/bin/uv
 # A dependency of dbt Core 1.12 downloads a program from GitHub while it is built.
 $(SERVERS)/dbt/.installed: | $(VENV)/bin/uv
 	$(UV) venv --allow-existing --python "$(BIN)/python" "$(@D)"
-	$(INSTALL) --python "$(@D)/bin/python" 'dbt-core~=1.10.0' dbt-postgres
+	$(UV) pip install --python "$(@D)/bin/python" 'dbt-core~=1.10.0' dbt-postgres
 	@touch $@
 
 # Gitea's tests skip without it.
