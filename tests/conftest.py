@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import tempfile
+import uuid
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,11 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_unconfigure():
+    # pytest and Python would now collect garbage a dozen times, for a second each.
+    gc.collect()
+    gc.freeze()
     shutil.rmtree(AIRFLOW_HOME, ignore_errors=True)
 
 
@@ -41,6 +46,12 @@ def postgres():
     with Postgres({"fsync": "off", "full_page_writes": "off", "max_connections": "200"}) as server:
         make_login_cheap(server)
         yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_admin(postgres):
+    with postgres.connect() as connection:
+        yield connection
 
 
 @pytest.fixture
@@ -54,18 +65,23 @@ def set_connection(monkeypatch):
 
 
 @pytest.fixture
-def make_database(postgres, set_connection):
+def make_database(postgres, postgres_admin, set_connection):
     """make_database("source") gives a new, empty database behind that connection id."""
     made = []
+    # PostgreSQL 15 began to copy the template through its log, which costs twice as much.
+    strategy = "STRATEGY file_copy" if postgres_admin.info.server_version >= 150000 else ""
 
     def make(conn_id):
-        made.append(Database.create(postgres))
-        set_connection(conn_id, **postgres.airflow_connection(made[-1].name))
+        name = f"test_{uuid.uuid4().hex}"
+        postgres_admin.execute(f"CREATE DATABASE {name} {strategy}")
+        set_connection(conn_id, **postgres.airflow_connection(name))
+        made.append(Database(postgres, name))
         return made[-1]
 
     yield make
     for database in made:
-        database.drop()
+        database.connection.close()
+        postgres_admin.execute(f"DROP DATABASE {database.name} WITH (FORCE)")
 
 
 @pytest.fixture

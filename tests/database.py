@@ -2,7 +2,6 @@
 
 import hashlib
 import hmac
-import uuid
 from base64 import b64encode
 
 from psycopg.rows import dict_row
@@ -26,15 +25,6 @@ class Database:
         self.name = name
         self.connection = self.connect()
         self.warehouse = Warehouse(self.connect)
-
-    @classmethod
-    def create(cls, server):
-        name = f"test_{uuid.uuid4().hex}"
-        with server.connect() as admin:
-            # PostgreSQL 15 began to copy the template through the log, which costs twice as much.
-            strategy = "STRATEGY file_copy" if admin.info.server_version >= 150000 else ""
-            admin.execute(f"CREATE DATABASE {name} {strategy}")
-        return cls(server, name)
 
     def connect(self):
         return self.server.connect(self.name)
@@ -66,8 +56,3 @@ class Database:
         query = """SELECT schemaname || '.' || tablename FROM pg_tables
                    WHERE schemaname NOT IN ('pg_catalog', 'information_schema', '_flows') ORDER BY 1"""
         return self.column(query)
-
-    def drop(self):
-        self.connection.close()
-        with self.server.connect() as admin:
-            admin.execute(f"DROP DATABASE {self.name} WITH (FORCE)")

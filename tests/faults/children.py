@@ -1,34 +1,23 @@
-"""Tasks in processes of their own, forked from one that has the imports loaded."""
+"""Tasks in processes of their own."""
 
 import multiprocessing.connection
 import os
 import resource
 import signal
+import sys
 import tempfile
 
 from airflow_provider_flows.state import checkpoint
 from tests.faults.scenarios import execute
-
-_PRELOADED = [
-    __name__,
-    "airflow_provider_flows.pipeline",
-    "airflow_provider_flows.sources.files.source",
-    "airflow.sdk.execution_time.supervisor",
-    "airflow.sdk.execution_time.task_runner",
-    "airflow_provider_flows.hooks.databases",
-    "airflow_provider_flows.operators.extract_file",
-    "tests.sources.rest.auth.preloaded",
-]
+from tests.forks import FORKS
 
 
 class Child:
     """Runs the task under `limits`, and then waits to be killed. With `saves`, its read is taken for a long one."""
 
     def __init__(self, task, limits=None, *, saves=False):
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(_PRELOADED)
-        self._results, sender = context.Pipe(duplex=False)
-        self.process = context.Process(target=_work, args=[sender, dict(os.environ), task, limits or {}, saves])
+        self._results, sender = FORKS.Pipe(duplex=False)
+        self.process = FORKS.Process(target=_work, args=[sender, dict(os.environ), task, limits or {}, saves])
 
     def __enter__(self):
         self.process.start()
@@ -52,6 +41,7 @@ def _work(sender, environment, task, limits, saves):
     tempfile.tempdir = environment["FLOWS_TEST_TMPDIR"]
     for stream in (1, 2):  # a limit on the size of files would also apply to the one that captures the log
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    sys.dont_write_bytecode = True  # The limit would cut it short, and later imports would fail on it.
     for kind, limit in limits.items():
         resource.setrlimit(kind, (limit, limit))
     try:

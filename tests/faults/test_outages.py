@@ -87,7 +87,7 @@ def test_a_restart_of_postgres_leaves_the_old_table_or_the_new(world, own_server
     set_connection("postgres_default", **direct)
     after = World(Database(own_server, name), world.api, world.folder)
     survives(after, scenario, new, failed)
-    after.db.drop()
+    after.db.connection.close()
 
 
 def test_a_script_whose_worker_is_killed_stops_and_frees_its_locks(world):

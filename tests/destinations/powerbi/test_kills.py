@@ -1,7 +1,6 @@
 """SIGKILL at seeded points, then a retry. FLOWS_KILLS sets how many."""
 
 import itertools
-import multiprocessing
 import os
 import random
 import threading
@@ -12,6 +11,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from airflow_provider_flows import PowerBIHook, PushRowsOperator
 from demo.powerbi import Clock
 from tests.destinations.powerbi.helpers import ids, numbers, up_to
+from tests.forks import FORKS
 
 KILLS = int(os.environ.get("FLOWS_KILLS", 8))
 
@@ -26,15 +26,7 @@ def work(environment, options):
 
 def run_and_kill(powerbi, options, nth, delay):
     """Kill the worker at its nth request to a dataset: before the response, or `delay` seconds after it."""
-    context = multiprocessing.get_context("forkserver")  # imports Airflow once for all workers
-    context.set_forkserver_preload(
-        [
-            __name__,
-            "airflow.providers.postgres.hooks.postgres",
-            "airflow_provider_flows.destinations.powerbi.push.runner",
-        ]
-    )
-    worker, seen = context.Process(target=work, args=[dict(os.environ), options]), itertools.count(1)
+    worker, seen = FORKS.Process(target=work, args=[dict(os.environ), options]), itertools.count(1)
     timer = threading.Timer(delay, worker.kill)
 
     def watch(request):

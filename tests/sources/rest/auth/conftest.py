@@ -1,23 +1,21 @@
-import multiprocessing
 import os
 
 import pytest
 
+from tests.forks import FORKS
 from tests.sources.rest.auth.workers import Worker
 
 
 @pytest.fixture
 def start():
     """start(function, ...) calls it in a new process that has this test's connections."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.sources.rest.auth.preloaded"])
     workers = []
 
     def start(function, *arguments, together=None):
-        workers.append(Worker(context, dict(os.environ), together, function, arguments))
+        workers.append(Worker(FORKS, dict(os.environ), together, function, arguments))
         return workers[-1]
 
-    start.barrier = context.Barrier
+    start.barrier = FORKS.Barrier
     yield start
     for worker in workers:
         worker.process.kill()
