@@ -17,10 +17,6 @@ def _scalar(description: str, *types: type) -> _Shape:
     return _Shape(description, lambda value: type(value) in types)
 
 
-def _list_of(description: str, item: _Shape) -> _Shape:
-    return _Shape(f"a list of {description}", lambda value: isinstance(value, list) and all(map(item.fits, value)))
-
-
 def _pairs(description: str, item: _Shape) -> _Shape:
     return _Shape(description, lambda value: isinstance(value, dict) and all(map(item.fits, value.values())))
 
@@ -37,8 +33,7 @@ _SHAPES = {
     "float": _scalar("a number", int, Decimal),
     "bool": _scalar("true or false", bool),
     "Literal[False]": _Shape("false", lambda value: value is False),
-    "Sequence[str]": _list_of("texts", _TEXT),
-    "Sequence[int]": _list_of("whole numbers", _INTEGER),
+    "Sequence[str]": _Shape("a list of texts", lambda value: isinstance(value, list) and all(map(_TEXT.fits, value))),
     "Mapping[str, object]": _scalar("`name: value` pairs", dict),
     "Mapping[str, str]": _TEXT_PAIRS,
     "Mapping[str, DataType]": _TEXT_PAIRS,

@@ -135,6 +135,7 @@ def test_a_value_of_the_wrong_shape_is_named(task, options, message):
         task(options)
 
 
-def test_a_number_may_name_a_batch_or_a_workspace(task):
+def test_a_lone_number_serves_where_python_takes_one(task):
+    assert task("ignore_statuses: 404").endpoint.ignore_statuses == (404,)
     extract = task("write_mode: append\nbatch: 7\nthen: {type: RefreshDatasetOperator, workspace: 2026, dataset: b}")
     assert (extract.batch, extract.downstream_list[0].workspace) == (7, 2026)
