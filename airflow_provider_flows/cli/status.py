@@ -2,8 +2,9 @@
 
 from argparse import Namespace
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import Literal
 
 from airflow_provider_flows.cli.output import Screen, format_seconds
 from airflow_provider_flows.cli.runner import PartialResultError, UsageError, command, connect_warehouse
@@ -19,12 +20,13 @@ from airflow_provider_flows.state.overview import (
     table_statuses,
     watermarks,
 )
+from airflow_provider_flows.state.reads import FirstLoad, first_loads
 from airflow_provider_flows.state.retention import prune_dropped, retire
 from airflow_provider_flows.state.source_state import ask_for_resync, forget_state
 from airflow_provider_flows.state.tables import follow_renames
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LastLoad:
     """The last load of a table or of one of its partitions.
 
@@ -32,27 +34,29 @@ class LastLoad:
     :param never_created: Whether that is because its source has given no rows yet.
     :param cursor: The watermark that moved last, of the `cursors` watermarks that the load's partition has.
     :param stale: Whether the table, or any partition of it, has gone without a load for longer than it may.
+    :param first_load: Is set for a table that no load has reached yet. `age_seconds` then counts from the last try.
     """
 
     table: str
-    partition: dict[str, str]
-    dropped: bool
-    never_created: bool
-    write_mode: str
-    dag_id: str | None
-    task_id: str | None
-    run_id: str | None
-    finished_at: str
+    partition: dict[str, str] = field(default_factory=dict)
+    dropped: bool = False
+    never_created: bool = False
+    write_mode: str | None = None
+    dag_id: str | None = None
+    task_id: str | None = None
+    run_id: str | None = None
+    finished_at: str | None = None
     age_seconds: int
-    seconds: float
-    rows_read: int
-    rows_written: int
-    rows_rejected: int
-    cursor_column: str | None
-    cursor: str | None
-    cursors: int
-    fresh_within_seconds: float | None
-    stale: bool
+    seconds: float | None = None
+    rows_read: int | None = None
+    rows_written: int | None = None
+    rows_rejected: int | None = None
+    cursor_column: str | None = None
+    cursor: str | None = None
+    cursors: int = 0
+    fresh_within_seconds: float | None = None
+    stale: bool = False
+    first_load: Literal["failed", "under way"] | None = None
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ def _show_status(screen: Screen, loads: list[LastLoad]) -> None:
 def _status_row(load: LastLoad) -> list[object]:
     return [
         _format_table(load),
-        load.finished_at[: len("2026-01-31T00:00:00")].replace("T", " "),
+        load.finished_at and load.finished_at[: len("2026-01-31T00:00:00")].replace("T", " "),
         format_seconds(load.age_seconds),
         load.write_mode,
         load.rows_read,
@@ -94,6 +98,8 @@ def _format_table(load: LastLoad) -> str:
     notes = [f"{name}={value}" for name, value in load.partition.items()]
     if load.dropped:
         notes.append("not created yet" if load.never_created else "dropped")
+    if load.first_load:
+        notes.append(f"first load {load.first_load}")
     if load.stale:
         notes.append("stale")
     return f"{load.table} ({', '.join(notes)})" if notes else load.table
@@ -118,6 +124,7 @@ def status(args: Namespace) -> list[LastLoad]:
             for table in tables
             for load in (last_load_of_each_partition(connection, table.name) if args.tables else [table.last])
         ]
+        loads += map(_first_load, first_loads(connection, args.tables))
     unknown = sorted(set(args.tables) - {load.table for load in loads})
     if unknown:
         message = f"No load of {', '.join(unknown)} is on record. Name tables as schema.name."
@@ -151,6 +158,11 @@ def _last_load(table: TableStatus, load: LoadRecord, marks: list[Watermark]) -> 
         fresh_within_seconds=None if table.fresh_within is None else table.fresh_within.total_seconds(),
         stale=table.is_stale,
     )
+
+
+def _first_load(load: FirstLoad) -> LastLoad:
+    age = round((load.now - load.started_at).total_seconds())
+    return LastLoad(table=load.table_name, age_seconds=age, first_load="failed" if load.has_ended else "under way")
 
 
 def _describe_staleness(table: TableStatus) -> str:
@@ -212,7 +224,7 @@ def reset(args: Namespace) -> ResetResult:
                 pushes = forget_pushes(connection, args.table)
             if retires:
                 retire(connection, args.table)
-        if not (cursors or pushes or table_statuses(connection, [args.table])):
+        if not (cursors or pushes or table_statuses(connection, [args.table]) or first_loads(connection, [args.table])):
             raise ConfigError(f"Nothing is on record for {args.table!r}. `airflow flows status` lists the tables.")
     if args.resync and not cursors:
         raise ConfigError(f"{args.table} has no watermark, so its next run reads everything without --resync.")

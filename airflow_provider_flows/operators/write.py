@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Unpack
 
 from airflow.sdk import XComArg
+from airflow.sdk.exceptions import AirflowNotFoundException
 
 from airflow_provider_flows.destinations.postgres.checks import Check
 from airflow_provider_flows.destinations.postgres.options import (
@@ -24,7 +26,7 @@ from airflow_provider_flows.destinations.postgres.options import (
     WriteOptions,
     as_names,
 )
-from airflow_provider_flows.errors import ConfigError
+from airflow_provider_flows.errors import ConfigError, FlowsError
 from airflow_provider_flows.incremental import Incremental
 from airflow_provider_flows.normalize.naming import NameStyle
 from airflow_provider_flows.operators.arguments import TaskArguments
@@ -149,7 +151,12 @@ class WritingOperator(FlowsOperator):
     def perform(self, context: TaskContext) -> Summary:
         from airflow_provider_flows.destinations.postgres.loader import open_loader
 
-        load, source = self.load(context), self.source(context)
+        load = self.load(context)
+        try:
+            source = self.source(context)
+        except (FlowsError, AirflowNotFoundException):
+            self._leave_trace(load)
+            raise
         with open_loader(self.destination(), load, source.request, source.coverage) as loader:
             result = self.run_pipeline(source, loader)
         return self._report(result, context)
@@ -161,6 +168,15 @@ class WritingOperator(FlowsOperator):
 
     def lineage_outputs(self) -> list[LineageItem]:
         return [DatabaseTable(self.postgres_conn_id, str(self.table))]
+
+    def _leave_trace(self, load: Load) -> None:
+        """Register a load that fails before it can begin, as over a connection, so that its table shows as failed."""
+        from airflow_provider_flows.state.migrate import ensure_state
+        from airflow_provider_flows.state.overlap import register_load
+
+        with suppress(FlowsError, AirflowNotFoundException), self.destination().connect() as connection:
+            ensure_state(connection, "loads")
+            register_load(connection, str(load.table))
 
     def _report(self, result: LoadResult, context: TaskContext) -> Summary:
         for line in result.log_lines():

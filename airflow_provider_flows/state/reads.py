@@ -1,11 +1,12 @@
-"""The reads that are under way or wait to resume, for the Flows page."""
+"""The loads that have not committed, for the Flows page and the command line."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from airflow_provider_flows.pg.connection import Connection
 from airflow_provider_flows.state.migrate import state_table_exists
-from airflow_provider_flows.state.overview import fetch_rows
+from airflow_provider_flows.state.overview import RECENT, fetch_rows
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,43 @@ class Read:
     expires_at: datetime | None
 
 
-_READS = """
+@dataclass(frozen=True)
+class FirstLoad:
+    """The latest try to load a table that no load has reached yet.
+
+    :param has_ended: Whether it has failed or was stopped. If not, it is running or deferred.
+    """
+
+    table_name: str
+    started_at: datetime
+    has_ended: bool
+    now: datetime
+
+
+_UNCOMMITTED = """_flows.running_loads r LEFT JOIN _flows.checkpoints c ON c.load = r.id,
+LATERAL (SELECT stopped IS NOT TRUE AND r.pid IN (SELECT pid FROM pg_stat_activity)) AS _ (is_running)"""
+
+_READS = f"""
 SELECT table_name, started_at, is_running, c.dag_id, c.task_id, c.run_id, c.map_index, rows_read,
        waits_until, expires_at
-FROM _flows.running_loads r LEFT JOIN _flows.checkpoints c ON c.load = r.id,
-LATERAL (SELECT stopped IS NOT TRUE AND r.pid IN (SELECT pid FROM pg_stat_activity)) AS _ (is_running)
-WHERE is_running OR expires_at > now() ORDER BY started_at"""
+FROM {_UNCOMMITTED} WHERE is_running OR expires_at > now() ORDER BY started_at"""
+
+# A load that has failed stays registered until another load of its table commits.
+_FIRST_LOADS = f"""
+SELECT DISTINCT ON (table_name) table_name, started_at, NOT is_running AND waits_until IS NULL AS has_ended, now()
+FROM {_UNCOMMITTED}
+WHERE (is_running OR started_at > now() - %(recent)s)
+  AND (cardinality(%(tables)s::text[]) = 0 OR table_name = ANY (%(tables)s))
+  AND NOT EXISTS (SELECT FROM _flows.loads l WHERE l.table_name = r.table_name)
+ORDER BY table_name, has_ended, started_at DESC"""
 
 
 def open_reads(connection: Connection) -> list[Read]:
     return fetch_rows(connection, Read, _READS, {}) if state_table_exists(connection, "checkpoints") else []
+
+
+def first_loads(connection: Connection, tables: Sequence[str] = ()) -> list[FirstLoad]:
+    """Return the recent ones of the given tables, or of all, by name."""
+    if not state_table_exists(connection, "checkpoints"):
+        return []
+    return fetch_rows(connection, FirstLoad, _FIRST_LOADS, {"tables": list(tables), "recent": RECENT})

@@ -12,7 +12,7 @@ from airflow.api_fastapi.core_api.security import GetUserDep
 from airflow.configuration import conf
 
 from airflow_provider_flows import compat
-from airflow_provider_flows.operators.assets import DEFAULT_WAREHOUSE
+from airflow_provider_flows.operators.assets import DEFAULT_WAREHOUSE, table_asset
 from airflow_provider_flows.state.overview import TableStatus
 from airflow_provider_flows.state.reads import Read
 
@@ -72,9 +72,18 @@ class Viewer:
 
     def warehouses(self) -> list[str]:
         """Return the default, those of `[flows] warehouses`, and those that the assets of readable DAGs name."""
-        matches = (_TABLE_ASSET.fullmatch(name) for dag, *_, name in compat.outlet_assets() if dag in self._readable)
+        matches = (_TABLE_ASSET.fullmatch(name) for _, _, name in self._outlets)
         configured = conf.get("flows", "warehouses", fallback="").replace(",", " ").split()
         return list(dict.fromkeys([DEFAULT_WAREHOUSE, *configured, *sorted(m["conn_id"] for m in matches if m)]))
+
+    def tasks_writing(self, conn_id: str, table: str) -> set[tuple[str, str]]:
+        """Return the DAG and task ids of the readable tasks that have the table's asset as an outlet."""
+        asset = table_asset(table, conn_id).name
+        return {(dag_id, task_id) for dag_id, task_id, name in self._outlets if name == asset}
+
+    def may_see_any_table(self) -> bool:
+        """Whether the user may know of a table whose DAG is unknown."""
+        return _NO_DAG in self._readable_among({_NO_DAG})
 
     def _readable_among(self, dag_ids: set[str]) -> set[str]:
         # A DAG that Airflow no longer has belongs to no team, so with teams it would be open to them all.
@@ -87,6 +96,10 @@ class Viewer:
         team = compat.team_of_dag(dag_id) if self._has_teams else None
         details = DagDetails(id=dag_id, team_name=team)
         return self._manager.is_authorized_dag(method="GET", access_entity=entity, details=details, user=self._user)
+
+    @cached_property
+    def _outlets(self) -> list[tuple[str, str, str]]:
+        return [outlet for outlet in compat.outlet_assets() if outlet[0] in self._readable]
 
     @cached_property
     def _paused_by_dag(self) -> dict[str, bool]:

@@ -23,6 +23,7 @@ from airflow_provider_flows.ui.views import (
     Lane,
     Problem,
     Timeline,
+    failed_tables,
     first_reads,
     fitting_span,
     list_tables,
@@ -54,8 +55,10 @@ def all_tables(viewer: CurrentViewer, q: str = "") -> HTMLResponse:
     found = read_warehouses(viewer, viewer.warehouses(), read_contents)
     tables = list_tables(viewer, found.results)
     counts = {problem: sum(problem in table.problems for table in tables) for problem in Problem}
+    failed = failed_tables(viewer, found.results)
+    counts[Problem.FAILED] += len(failed)
     reads = [read for contents in found.results.values() for read in first_reads(viewer, contents)]
-    return render("tables.html", found=found, tables=tables, counts=counts, reads=reads, search=q)
+    return render("tables.html", found=found, tables=tables, failed=failed, counts=counts, reads=reads, search=q)
 
 
 @app.get("/table")
@@ -67,8 +70,8 @@ def one_table(
         listed = list_tables(viewer, {warehouse: contents})
         if not listed:
             # A table that the user may not see looks the same as one that does not exist.
-            reads = first_reads(viewer, contents)
-            return render("no_table.html", 200 if reads else 404, name=name, reads=reads)
+            reads, failed = first_reads(viewer, contents), failed_tables(viewer, {warehouse: contents})
+            return render("no_table.html", 200 if reads or failed else 404, name=name, reads=reads, failed=failed)
         writers = listed[0].status.writers
         dags = {writer.last.dag_id or "" for writer in writers}
         # Format 1 did not record whose a watermark is, so it is shown only to those who see every task.
@@ -92,14 +95,14 @@ def one_table(
     found = read_warehouses(viewer, [warehouse] if warehouse in viewer.warehouses() else [], read)
     if found.problems:
         return render("base.html", 503, found=found, view="tables")
-    return found.results.get(warehouse) or render("no_table.html", 404, name=name, reads=[])
+    return found.results.get(warehouse) or render("no_table.html", 404, name=name, reads=[], failed=[])
 
 
 @app.get("/slots")
 def slots(viewer: CurrentViewer, span: int = 0) -> HTMLResponse:
     def read(connection: Connection) -> tuple[Contents, dict[str, list[float]]]:
         tables = [each for each in table_statuses(connection) if any(writer.last.slot for writer in each.writers)]
-        return Contents(tables, []), recent_seconds(connection, [table.name for table in tables])
+        return Contents(tables), recent_seconds(connection, [table.name for table in tables])
 
     found = read_warehouses(viewer, viewer.warehouses(), read)
     lanes = []

@@ -11,7 +11,7 @@ from statistics import median
 from airflow_provider_flows.dag_factory.slots import DAY, HOUR, WEEK
 from airflow_provider_flows.pg.connection import Connection
 from airflow_provider_flows.state.overview import LoadRecord, TableStatus, table_statuses
-from airflow_provider_flows.state.reads import Read, open_reads
+from airflow_provider_flows.state.reads import FirstLoad, Read, first_loads, open_reads
 from airflow_provider_flows.state.runs import RunSlot
 from airflow_provider_flows.ui.access import Failure, Viewer
 
@@ -34,12 +34,13 @@ class Contents:
     """What one warehouse has on record, whoever asks."""
 
     tables: list[TableStatus]
-    reads: list[Read]
+    reads: Sequence[Read] = ()
+    first_loads: Sequence[FirstLoad] = ()
 
 
 def read_contents(connection: Connection, tables: Sequence[str] = ()) -> Contents:
     reads = [read for read in open_reads(connection) if not tables or read.table_name in tables]
-    return Contents(table_statuses(connection, tables), reads)
+    return Contents(table_statuses(connection, tables), reads, first_loads(connection, tables))
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,37 @@ def first_reads(viewer: Viewer, contents: Contents) -> list[Read]:
     """Return the reads of tables that have no load yet, and so no row in the list."""
     loaded = {table.name for table in viewer.visible(contents.tables)}
     return [read for read in contents.reads if read.table_name not in loaded and viewer.may_see(read)]
+
+
+@dataclass(frozen=True)
+class FailedTable:
+    """A table whose first load has failed. There is a `failure` once Airflow has no retry left for its task."""
+
+    warehouse: str
+    load: FirstLoad
+    dag_ids: list[str]
+    failure: Failure | None
+
+
+def failed_tables(viewer: Viewer, by_warehouse: Mapping[str, Contents]) -> list[FailedTable]:
+    """`_flows` does not say whose such a load was, so its task is known only from the table's asset."""
+    loads = [
+        (conn_id, load, viewer.tasks_writing(conn_id, load.table_name))
+        for conn_id, contents in by_warehouse.items()
+        for load in contents.first_loads
+    ]
+    if not loads:
+        return []
+    sees_any = viewer.may_see_any_table()
+    failures = viewer.failures({dag_id for _, _, tasks in loads for dag_id, _ in tasks})
+    failed = []
+    for conn_id, load, tasks in loads:
+        own = (each for each in failures if (each.dag_id, each.task_id) in tasks and each.end_date > load.started_at)
+        failure = max(own, key=lambda each: each.end_date, default=None)
+        # Behind a pooler, the session of a failed load lives on.
+        if (load.has_ended or failure) and (tasks or sees_any):
+            failed.append(FailedTable(conn_id, load, sorted({dag_id for dag_id, _ in tasks}), failure))
+    return failed
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,5 @@
 import pytest
+from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException
 
 from airflow_provider_flows import ExtractRestOperator, Incremental, PushRowsOperator
 from demo.powerbi import PowerBIStandIn
@@ -35,6 +36,20 @@ def test_status(flows, load, db):
     line = flows("status", TABLE).out.splitlines()[-1].split()
     assert [line[0], *line[3:]] == [TABLE, "2.0h", "merge", "3", "2", "1", "id", "=", "7"]
     assert flows("status", "raw.typo").code == 1
+
+
+@pytest.mark.parametrize("conn_id", ["api", "undefined"])
+def test_status_lists_a_table_whose_first_load_failed(flows, load, db, conn_id):
+    task = ExtractRestOperator(task_id="t", conn_id=conn_id, endpoint="items", table="raw.t", key="id")
+    with pytest.raises((AirflowFailException, AirflowNotFoundException)):
+        task.execute({"run_id": "monday"})
+
+    [row] = flows("status", "-o", "json").json
+    assert (row["table"], row["first_load"], row["finished_at"]) == ("raw.t", "failed", None)
+    assert "raw.t (first load failed)" in flows("status", "raw.t").out
+    load("raw.t")
+    assert [row["first_load"] for row in flows("status", "-o", "json").json] == [None]
+    assert db.rows("SELECT FROM _flows.running_loads") == []
 
 
 def test_reset_forgets_one_tables_cursor(flows, load):

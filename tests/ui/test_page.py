@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 from airflow.sdk import DAG
+from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_provider_flows import (
     Endpoint,
@@ -124,6 +125,24 @@ def test_a_failed_task_is_pointed_out_until_it_has_loaded_again(site, db):
     assert page.xpath("//tbody//a[span='Failed']/@href") == ["/airflow/dags/sales/runs/broken/tasks/load"]
     load("raw.orders")
     assert states(site.page()) == [("raw.former", ["Loaded"]), ("raw.orders", ["Loaded"])]
+
+
+def test_a_table_whose_first_load_fails_is_listed(site):
+    for table in ("raw.orders", "raw.templated"):
+        with pytest.raises(AirflowFailException):
+            load(table, **{**BAD_ROWS, "max_bad_rows": 0})
+    assert states(site.page()) == [("raw.orders", ["Failed"]), ("raw.templated", ["Failed"])]
+    site.api("POST", "dags/sales/dagRuns", {"dag_run_id": "first", "logical_date": None})
+    site.api("PATCH", "dags/sales/dagRuns/first/taskInstances/load", {"new_state": "failed"})
+
+    # No asset says whose the other table is.
+    page = site.page(user="only-sales")
+    assert states(page) == [("raw.orders", ["Failed"])]
+    for each in (page, site.page("table", "only-sales", name="raw.orders")):
+        assert "/airflow/dags/sales/runs/first/tasks/load" in each.xpath("//a/@href")
+    site.page("table", "only-sales", 404, name="raw.templated")
+    load("raw.orders")
+    assert states(site.page(user="only-sales")) == [("raw.orders", ["Loaded"])]
 
 
 @pytest.mark.parametrize(
