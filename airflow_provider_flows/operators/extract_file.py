@@ -119,7 +119,7 @@ class ExtractFileOperator(ExtractOperator):
 
         conn_id = self.conn_id or getattr(self.path, "conn_id", None)
         self._check_path(str(self.path), conn_id)
-        storage = _storage_for(str(self.path), conn_id)
+        storage = _storage_for(str(self.path), conn_id, hides_values=bool(hidden_fields(self.options.steps)))
         reading = Reading(
             format=self.format,
             options=replace(self.format_options, sheet=self.sheet, encoding=self.encoding),
@@ -182,18 +182,22 @@ def _check_file_column(name: str | None, options: WriteOptions) -> None:
         raise ConfigError(f"file_column={name!r} is a column that the table has for another purpose. Choose another.")
 
 
-def _storage_for(path: str, conn_id: str | None) -> Storage:
+def _storage_for(path: str, conn_id: str | None, *, hides_values: bool) -> Storage:
     from airflow_provider_flows.hooks.storage import object_storage
     from airflow_provider_flows.sources.files.storage import FileSystemStorage
 
     url = FileUrl.parse(path)
     if url is None:
         return FileSystemStorage.local(path)
-    return _web_storage(url, conn_id) if url.is_http else object_storage(url, conn_id)
+    return _web_storage(url, conn_id, hides_values) if url.is_http else object_storage(url, conn_id)
 
 
-def _web_storage(url: FileUrl, conn_id: str | None) -> Storage:
+def _web_storage(url: FileUrl, conn_id: str | None, hides_values: bool) -> Storage:
     from airflow_provider_flows.hooks.api import ApiConnection
     from airflow_provider_flows.sources.files.download import ApiStorage, HttpStorage
 
-    return ApiStorage(url, ApiConnection(conn_id).client) if conn_id else HttpStorage(url)
+    if not conn_id:
+        return HttpStorage(url)
+    client = ApiConnection(conn_id).client
+    client.hides_bodies = hides_values
+    return ApiStorage(url, client)

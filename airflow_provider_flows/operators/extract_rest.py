@@ -24,7 +24,7 @@ from airflow_provider_flows.sources.rest import endpoint as spec
 from airflow_provider_flows.sources.rest.custom_auth import CustomAuth, check_auth
 from airflow_provider_flows.sources.rest.export_job import ExportJob
 from airflow_provider_flows.sources.rest.paginators import check_count
-from airflow_provider_flows.steps.definitions import source_columns
+from airflow_provider_flows.steps.definitions import hidden_fields, source_columns
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -191,6 +191,7 @@ class ExtractRestOperator(ResumableOperator):
 
     def source(self, context: Mapping[str, Any]) -> Source:
         client = self.api_hook().client
+        client.hides_bodies = bool(hidden_fields(self.options.steps))
         client.limiter.defers = self.deferrable and self.can_resume(context)
         return self.build_source(client, context, self.concurrency)
 

@@ -1,17 +1,18 @@
 """Renders an endpoint's templates so that values keep their type and cannot change the request's structure."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from datetime import date
 
 from airflow.sdk.log import mask_secret
 from jinja2 import Environment, Undefined, nodes
 
 from airflow_provider_flows.compat import redact, undefined_message
 from airflow_provider_flows.errors import ConfigError
-from airflow_provider_flows.http.escaping import Language, escaped_values, language_of
+from airflow_provider_flows.http.escaping import Language, escaped_values
 from airflow_provider_flows.http.urls import as_text, content_type_in
 from airflow_provider_flows.operators.templating import refuse_printed_params
 from airflow_provider_flows.sources.rest.endpoint import TEMPLATED, Endpoint
+from airflow_provider_flows.sources.rest.placeholders import Languages, Location
 from airflow_provider_flows.templates import JINJA, RenderedText, as_plain, is_template
 
 # This Unicode noncharacter separates the printed values from the template's own text.
@@ -36,47 +37,49 @@ class Renderer:
         self._context = context
 
     def endpoint(self, endpoint: Endpoint) -> Endpoint:
-        values = {name: self.value(getattr(endpoint, name)) for name in TEMPLATED if name not in ("path", "data")}
-        content_type = content_type_in(values["headers"]) or endpoint.content_type()
-        data = self._data(endpoint.data, content_type)
+        path = self._at(("path",), endpoint.path, Languages())
+        values = {"path": path, "headers": self._at(("headers",), endpoint.headers, Languages(path))}
+        languages = Languages(path, content_type_in(values["headers"]) or endpoint.content_type())
+        for name in TEMPLATED:
+            if name not in values:
+                values[name] = self._at((name,), getattr(endpoint, name), languages)
         if endpoint.for_each and is_template(endpoint.for_each):
             refuse_printed_params(endpoint.for_each, self._environment)
             values["for_each"] = str(self._environment.from_string(endpoint.for_each).render(self._context))
-        return endpoint.with_rendered({**values, "path": self._path(endpoint.path), "data": data})
+        return endpoint.with_rendered(values)
 
     def path(self, path: object) -> object:
         """Render a path that stands in place of an endpoint."""
-        return as_plain(self._path(path))
+        return as_plain(self._at(("path",), path, Languages()))
 
-    def _path(self, path: object) -> object:
-        return self._text(path, "path", "A template in the path") if isinstance(path, str) else self.value(path)
-
-    def value(self, value: object, name: object = None) -> object:
+    def value(self, value: object) -> object:
         """Render nested values. A text that is exactly one expression gives that expression's value."""
+        return self._at((), value, Languages())
+
+    def _at(self, location: Location, value: object, languages: Languages) -> object:
         if hasattr(value, "iter_references") and hasattr(value, "resolve"):  # It is the output of an upstream task.
             return value.resolve(self._context)
         if isinstance(value, Mapping):
-            return {key: self.value(item, key) for key, item in value.items()}
+            return {key: self._at((*location, key), item, languages) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self.value(item, name) for item in value]
-        if not isinstance(value, str):
+            return [self._at((*location, index), item, languages) for index, item in enumerate(value)]
+        if not (isinstance(value, str) and is_template(value)):
             return value
-        return self._text(value, "odata" if name == "$filter" else "plain", "A template in `$filter`")
-
-    def _data(self, data: object, content_type: str | None = None) -> object:
-        """Render a text body, or a form, whose fields may be documents of their own."""
-        if isinstance(data, Mapping):
-            return {name: self._data(field) for name, field in data.items()}
-        if not isinstance(data, str):
-            return self.value(data)
-        return self._text(data, language_of(JINJA.sub("", data), content_type), "A template in `data`")
-
-    def _text(self, text: str, language: Language, what: str) -> object:
-        if not is_template(text):
-            return text
-        if expression := self._lone_expression(text):
+        if expression := self._lone_expression(value):
             return self._evaluate(expression)
-        pieces = self._pieces(text, language, _printed if language in _UNTYPED else partial(as_text, what=what))
+        return self._text(value, location, languages.at(location, JINJA.sub("", value)))
+
+    def _text(self, text: str, location: Location, language: Language) -> object:
+        what = "A template in the path" if language == "path" else f"A template in `{'.'.join(map(str, location))}`"
+        is_member = language != "odata" and location[:1] not in (("path",), ("data",))
+        if is_member and language == "json":
+            language = "graphql"  # Its strings are the same, and it refuses a bare `1,2` where JSON would quote it.
+
+        def to_text(value: object) -> str:
+            is_printed = language in _UNTYPED or (is_member and isinstance(value, date))
+            return _printed(value) if is_printed else as_text(value, what)
+
+        pieces = self._pieces(text, language, to_text)
         values = escaped_values(pieces, language, what)
         for given, escaped in zip(pieces[1::2], values, strict=True):
             if escaped != given and redact(given) != given:  # Airflow would not know its secret in this form.
@@ -125,6 +128,8 @@ def _is_quoted(node: nodes.Node, language: Language) -> bool:
             return True
         case nodes.Filter(name="replace", args=[nodes.Const(value="'"), nodes.Const(value="''")]):
             return language in (*_UNTYPED, "path", "odata", "sql")
+        case nodes.Filter(name="replace", args=[nodes.Const(value="'"), nodes.Const(value="\\'")]):
+            return language in (*_UNTYPED, "sql", "soql")
         case nodes.Filter(name=name):
             return name in _ESCAPING_FILTERS.get(language, ())
     return False

@@ -5,6 +5,7 @@ import json
 import logging
 import subprocess
 import sys
+from datetime import datetime
 from types import SimpleNamespace
 from urllib.parse import parse_qs, unquote
 from xml.etree import ElementTree
@@ -140,6 +141,10 @@ def test_placeholders_in_headers_and_inside_the_texts_of_a_json_body(api, db):
         ({"json": {"q": "select * from a where n = '{name}'"}}, "\\' OR true", "between quotes"),
         ({"data": 'it\'s a = "x \\" {name}" AND b'}, 'a" OR "b', "between quotes"),
         ({"data": "find '{name}'"}, "O'Brien", "between quotes"),
+        ({"query": {"where": "name = '{name}'"}}, "x' OR name <> '", "between quotes"),
+        ({"query": {"q": "SELECT a FROM b WHERE id = {name}"}}, "1 OR true", "outside quotes"),
+        ({"json": {"where": "{6.EX.'{name}'}"}}, "x'}OR{6.XEX.'", "between quotes"),
+        ({"headers": {"If-Match": '"{name}"'}}, 'a", "b', "between quotes"),
         ({"data": "{name}!", "headers": {"Content-Type": "text/plain; charset=ascii"}}, "é", "charset 'ascii'"),
     ],
 )
@@ -163,6 +168,38 @@ def test_a_value_in_sql_or_another_text_stays_between_its_quotes(api, db, text, 
     extract(posting({"data": text}, "{name}", for_each=select(name="O'Brien"))).execute({})
     assert api.requests[0].body.decode() == sent
     assert rendered(posting({"data": text}, "{{ params.name }}"), name="O'Brien").data == sent
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "value", "sent"),
+    [
+        ("sql", "SELECT a FROM b WHERE n = 'VALUE'", "O'Brien", "SELECT a FROM b WHERE n = 'O''Brien'"),
+        ("services/data/v62.0/query", "SELECT a FROM b WHERE n = 'VALUE'", "\\'", r"SELECT a FROM b WHERE n = '\\\''"),
+        ("items", '{"name": "VALUE"}', 'a", "b', r'{"name": "a\", \"b"}'),
+        ("items", "<fetch name='VALUE'/>", "O'Brien", "<fetch name='O&#x27;Brien'/>"),
+        ("items", "{!term f=name}VALUE", "O'Brien & Co", "{!term f=name}O'Brien & Co"),
+    ],
+)
+def test_a_parameter_header_or_member_is_escaped_for_its_own_language(api, db, read, path, text, value, sent):
+    def endpoint(place, **more):
+        given = {"q": text.replace("VALUE", place)}
+        return Endpoint(path, "POST", query=given, headers=given, json=given, **more)
+
+    api.on("*", ROWS)
+    extract(endpoint("{name}", for_each=select(name=value))).execute({})
+    read(rendered(endpoint("{{ params.name }}"), name=value))
+    assert [(each.query["q"], each.headers["q"], each.json["q"]) for each in api.requests] == [(sent, sent, sent)] * 2
+
+
+def test_a_template_in_a_parameter_is_syntax_only_if_it_says_so():
+    def query(text):
+        return rendered(Endpoint("a", query={"q": text}), ids="1,2", at=datetime(2026, 5, 4)).query["q"]
+
+    with pytest.raises(AirflowFailException, match=r"`query\.q` stands outside quotes"):
+        query('{"ids": [{{ params.ids }}]}')
+    assert query('{"ids": [{{ params.ids | safe }}], "at": "{{ params.at }}"}') == (
+        '{"ids": [1,2], "at": "2026-05-04 00:00:00"}'
+    )
 
 
 def test_a_plus_says_that_a_parents_value_is_escaped_already(api, db):
