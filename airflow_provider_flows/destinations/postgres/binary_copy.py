@@ -9,7 +9,7 @@ import struct
 import uuid
 from collections.abc import Sequence
 from itertools import groupby
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from airflow_provider_flows.normalize.arrow import as_text, text_bytes, trimmed, value_bytes
+from airflow_provider_flows.normalize.conversion import array_of, scalar, to_numpy
 from airflow_provider_flows.normalize.parsers import PARSER_OF_TYPE
 
 HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
@@ -62,7 +63,7 @@ def encode_rows(columns: Sequence[tuple[str, pa.Array | str | None]], rows: int)
     for is_array, group in groupby(pieces, lambda piece: isinstance(piece, pa.Array)):
         adjacent = list(group)
         arrays += adjacent if is_array else [_merge_fixed_width(adjacent, rows)]
-    return value_bytes(pc.binary_join_element_wise(*arrays, b"", null_handling="replace"))
+    return value_bytes(pc.binary_join_element_wise(*arrays, scalar(b""), null_handling="replace"))
 
 
 def _encode_constant(type_: str, value: str | None) -> list[_Piece]:
@@ -70,7 +71,7 @@ def _encode_constant(type_: str, value: str | None) -> list[_Piece]:
         return [_NULL]
     if type_ == "uuid":
         return [struct.pack(">i", 16) + uuid.UUID(value).bytes]
-    row = encode_rows([(type_, pa.array([value]))], 1)
+    row = encode_rows([(type_, array_of([value], str))], 1)
     return [bytes(row[2:])]  # The first two bytes are the number of columns.
 
 
@@ -80,12 +81,12 @@ def _encode_column(type_: str, values: pa.Array) -> list[_Piece]:
     if type_ in ("text", "jsonb"):
         data = as_text(values).view(pa.binary())
         if type_ == "jsonb":
-            data = pc.binary_join_element_wise(_JSONB_VERSION, data, b"")
-        return [_to_matrix(pc.binary_length(data).fill_null(-1).to_numpy(), ">i4"), data]
+            data = pc.binary_join_element_wise(scalar(_JSONB_VERSION), data, scalar(b""))
+        return [_to_matrix(_numbers(pc.binary_length(data), for_null=-1), ">i4"), data]
     matrix = _encode_numeric(as_text(values)) if type_ == "numeric" else _encode_fixed_width(type_, values)
     pieces: list[_Piece] = [struct.pack(">i", matrix.shape[1]), matrix]
     if values.null_count:
-        return [pc.if_else(values.is_valid(), _merge_fixed_width(pieces, len(values)), _NULL)]
+        return [pc.if_else(values.is_valid(), _merge_fixed_width(pieces, len(values)), scalar(_NULL))]
     return pieces
 
 
@@ -94,7 +95,7 @@ def _encode_fixed_width(type_: str, values: pa.Array) -> _Matrix:
     if parser := PARSER_OF_TYPE.get(type_):
         values = parser.parse(trimmed(values)) if values.type == pa.string() else values.cast(parser.arrow_type)
         values = values.cast(pa.int32() if type_ in ("date", "boolean") else pa.int64())
-    numbers = values.fill_null(0).to_numpy()
+    numbers = _numbers(values, for_null=0)
     return _to_matrix(numbers - _EPOCHS[type_] if type_ in _EPOCHS else numbers, _WIRE_TYPES[type_])
 
 
@@ -104,12 +105,12 @@ def _encode_numeric(text: pa.Array) -> _Matrix:
     A numeric is four 16-bit words (its count of digits, weight, sign and decimal places), and then digits in base
     10,000. All values of the batch get the same count, and PostgreSQL drops the spare zeros.
     """
-    text = trimmed(text).fill_null("0")
-    point = pc.find_substring(text, ".").to_numpy()
-    places = np.where(point < 0, 0, pc.binary_length(text).to_numpy() - point - 1)
+    text = trimmed(text).fill_null(scalar("0"))
+    point = to_numpy(pc.find_substring(text, "."))
+    places = np.where(point < 0, 0, to_numpy(pc.binary_length(text)) - point - 1)
     if b"." in text_bytes(text):
         text = pc.replace_substring(text, ".", "")
-    unscaled = text.cast(pa.int64()).to_numpy()
+    unscaled = to_numpy(text.cast(pa.int64()))
     whole, fraction = np.divmod(np.abs(unscaled).astype(np.uint64), _POWERS_OF_TEN[places])
     whole_digits = math.ceil(len(str(whole.max())) / 4)
     fraction_digits = math.ceil(int(places.max()) / 4)
@@ -127,6 +128,10 @@ def _encode_numeric(text: pa.Array) -> _Matrix:
         digit, fraction = np.divmod(fraction, _POWERS_OF_TEN[places_left.clip(0)])
         words[:, 4 + whole_digits + index] = digit * _POWERS_OF_TEN[(-places_left).clip(0, 4)]
     return words.view(np.uint8)
+
+
+def _numbers(values: pa.Array, *, for_null: int) -> NDArray[Any]:
+    return to_numpy(values.fill_null(scalar(for_null).cast(values.type)) if values.null_count else values)
 
 
 def _to_matrix(numbers: NDArray[np.generic], wire_type: str) -> _Matrix:

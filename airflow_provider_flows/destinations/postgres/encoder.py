@@ -12,6 +12,7 @@ from airflow_provider_flows.destinations.postgres import binary_copy
 from airflow_provider_flows.destinations.postgres.schema import ORDER, PlannedColumn, Validation
 from airflow_provider_flows.normalize.arrow import NULL_TEXT, as_text, contiguous, keep_where, known_type, text_bytes
 from airflow_provider_flows.normalize.batches import POSITION
+from airflow_provider_flows.normalize.conversion import scalar
 from airflow_provider_flows.normalize.naming import NUL_REPLACEMENT
 from airflow_provider_flows.normalize.rejects import MISSING, Rejects
 from airflow_provider_flows.normalize.type_inference import ColumnProfile
@@ -71,7 +72,7 @@ class Encoder:
             if column.validation is not Validation.NULL_IF_INVALID:
                 to_report[column.name] = values
             if column.required and values.null_count:
-                faults.append((column.name, pc.if_else(values.is_null(), MISSING, NULL_TEXT)))
+                faults.append((column.name, pc.if_else(values.is_null(), scalar(MISSING), NULL_TEXT)))
             if reasons is not None:
                 faults.append((column.name, reasons))
         self._rows_seen += batch.num_rows
@@ -119,7 +120,7 @@ class Encoder:
 
     def _reject(self, rows: pa.Table, faults: Sequence[tuple[str, pa.Array]]) -> pa.Array:
         """Set each bad row aside once, for its first fault, and say which rows are good."""
-        is_good = pa.repeat(True, rows.num_rows)
+        is_good = pa.repeat(scalar(True), rows.num_rows)
         for name, reasons in faults:
             is_bad = pc.and_(is_good, reasons.is_valid())
             self.rejects.remove(rows, is_bad, name, reasons.filter(is_bad).to_pylist())
@@ -134,8 +135,9 @@ class Encoder:
         texts = []
         for column in self._columns:
             values = self._values(rows, column)
-            is_constant = not isinstance(values, pa.Array)
-            texts.append(pa.repeat(pa.scalar(values, pa.string()), rows.num_rows) if is_constant else as_text(values))
+            if not isinstance(values, pa.Array):
+                values = pa.repeat(NULL_TEXT if values is None else scalar(values), rows.num_rows)
+            texts.append(as_text(values))
         sink = pa.BufferOutputStream()
         csv.write_csv(pa.table(texts, names=[column.name for column in self._columns]), sink, _CSV_OPTIONS)
         return memoryview(sink.getvalue()).cast("B")

@@ -26,6 +26,7 @@ from airflow_provider_flows.errors import DataError
 from airflow_provider_flows.log import Progress
 from airflow_provider_flows.normalize.arrow import with_column
 from airflow_provider_flows.normalize.batches import BadRow
+from airflow_provider_flows.normalize.conversion import scalar
 from airflow_provider_flows.normalize.naming import field_id, field_ids
 from airflow_provider_flows.normalize.normalizer import NormalizedTable
 from airflow_provider_flows.normalize.rejects import MISSING, Rejects, row_number
@@ -145,7 +146,7 @@ class SpooledRows(IncomingRows):
         progress = Progress("Wrote", self._spool.rows)
         for batch in self._spool:
             for column, offset in self._id_offsets.items():
-                batch = with_column(batch, batch.field(column), pc.add(batch[column], offset))
+                batch = with_column(batch, batch.field(column), pc.add(batch[column], scalar(offset)))
             yield batch
             progress.advance(batch.num_rows)
 
