@@ -1,6 +1,5 @@
 """`deleted_when`: takes the tombstones out of a source's batches, before they can affect names, types or steps."""
 
-import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from airflow_provider_flows.normalize.normalizer import NormalizedTable, Target
 from airflow_provider_flows.normalize.null_values import apply_null_values
 from airflow_provider_flows.normalize.rejects import MISSING, DiscardedRejects, Rejects
 from airflow_provider_flows.normalize.spool import PageSpool, Spool
+from airflow_provider_flows.normalize.types import JSON_TYPES, NUMERIC_TYPES, TEXT_TYPES, base_type
 from airflow_provider_flows.sources.cursor_scan import count_before
 from airflow_provider_flows.sources.tombstone_condition import TombstoneCondition
 from airflow_provider_flows.steps.base import Step
@@ -26,9 +26,16 @@ from airflow_provider_flows.steps.definitions import Drop, Filter
 from airflow_provider_flows.steps.filtered_out import steps_that_make
 from airflow_provider_flows.steps.runner import AnyStep, named_batches, run_steps
 
-log = logging.getLogger(__name__)
-
 Batch: TypeAlias = Records | pa.Table | BadRow
+
+_MADE_UP_VALUES = {
+    **dict.fromkeys((*NUMERIC_TYPES, *TEXT_TYPES), "1"),
+    **dict.fromkeys(JSON_TYPES, "[]"),
+    "boolean": "true",
+    "date": "2000-01-01",
+    "timestamp": "2000-01-01T00:00:00",
+    "timestamptz": "2000-01-01T00:00:00Z",
+}
 
 
 class TombstoneSplitter:
@@ -111,7 +118,7 @@ class _KeySteps:
     """Gives tombstones the keys and versions that a load's steps give its other rows.
 
     The user's own code may rewrite a key, and may also need values that a tombstone lacks. So it is tried, with the
-    steps before it, and a step that fails on the tombstones or drops some is passed over unless it changes keys.
+    steps before it, and a step that fails on the tombstones or drops some is passed over if it proves to keep keys.
 
     :param wanted: The columns that are needed in the end.
     :param types: The types of the table's columns, which tombstones alone may not show.
@@ -143,26 +150,41 @@ class _KeySteps:
             failure = error
         if not _is_users(step):
             return tombstones
-        name = getattr(step, "__name__", step)
-        if sample is None:
-            log.warning("The step %s fails on tombstones or drops them, so their keys do not pass it.", name)
-        elif self._changes_keys(index, sample):
-            raise ConfigError(
-                f"The step {name} changes keys, and it fails on tombstones or drops them, "
-                "so their rows would stay. Nothing was written. Make the key in a step of its own, which needs no "
-                "other column."
-            ) from failure
+        inputs = {name for each in steps_that_make(self.key, self.steps[index + 1 :]) for name in each.reads}
+        names = {*self.key, *inputs}
+        trials = [self.new_spool().extend(self._completed(batch, names) for batch in _batches_of(tombstones))]
+        if sample is not None:
+            trials.append(self._apply(self.steps[:index], self.new_spool().extend([sample]), DiscardedRejects()))
+        changes = {self._changes(step, names, rows) for rows in trials} - {None}
+        if changes == {False}:
+            return tombstones
+        problem = "changes keys" if changes else "may change keys, for all that this load shows"
+        raise ConfigError(
+            f"The step {getattr(step, '__name__', step)} {problem}, and it fails on tombstones or drops them, so "
+            "their rows could stay. Nothing was written. Let it pass rows that have only their key, or make the key "
+            "in a step of its own, and drop rows with Filter."
+        ) from failure
+
+    def _changes(self, step: AnyStep, names: Collection[str], before: Spool) -> bool | None:
+        """Tell whether a step changes one of these columns. None means that it gave no row to judge by."""
+        try:
+            after = self._apply([step], before, DiscardedRejects())
+        except PermanentError:
+            return None
+        if not after.rows:
+            return None
+        return any(not _texts(after, name) <= _texts(before, name) for name in after.profiles if name in names)
+
+    def _completed(self, tombstones: pa.Table, kept: Collection[str]) -> pa.Table:
+        """Make up all values but the `kept` ones, so that a step which needs them shows what it does to these keys."""
+        for name in set(tombstones.column_names).difference(kept, [POSITION]):
+            type_ = self.types.get(name, "text")
+            values = pa.repeat(pa.scalar(_MADE_UP_VALUES.get(base_type(type_)), pa.string()), tombstones.num_rows)
+            tombstones = with_column(tombstones, typed_field(name, type_), values)
         return tombstones
 
-    def _changes_keys(self, index: int, sample: pa.Table) -> bool:
-        before = self._apply(self.steps[:index], self.new_spool().extend([sample]), DiscardedRejects())
-        after = self._apply([self.steps[index]], before, DiscardedRejects())
-        inputs = {name for step in steps_that_make(self.key, self.steps[index + 1 :]) for name in step.reads}
-        names = after.profiles.keys() & {*self.key, *inputs}
-        return any(not _texts(after, name) <= _texts(before, name) for name in names)
-
     def _apply(self, steps: Sequence[AnyStep], rows: Spool, rejects: Rejects) -> Spool:
-        batches = map(self._with_typed_nulls, named_batches(rows, {name: name for name in rows.profiles}))
+        batches = map(self._with_typed_nulls, _batches_of(rows))
         return self.new_spool().extend(run_steps(batches, steps, rejects, lambda name: self.types.get(name) == "text"))
 
     def _with_typed_nulls(self, batch: pa.Table) -> pa.Table:
@@ -179,6 +201,10 @@ def _is_users(step: AnyStep) -> bool:
 def _reads_only(step: AnyStep, key: Collection[str]) -> bool:
     """Say whether a user's step declares that it needs nothing but the key, which every tombstone has."""
     return isinstance(step, Step) and _is_users(step) and bool(step.reads) and set(step.reads) <= set(key)
+
+
+def _batches_of(rows: Spool) -> Iterable[pa.Table]:
+    return named_batches(rows, {name: name for name in rows.profiles})
 
 
 def _texts(rows: Spool, name: str) -> set[str | None]:

@@ -117,16 +117,30 @@ def test_a_tombstones_key_goes_through_a_function(db, steps, others):
 
 @pytest.mark.parametrize("changes_keys", [False, True])
 @pytest.mark.parametrize("trouble", ["fails", "drops"])
-def test_a_function_that_cannot_take_tombstones_must_leave_keys_alone(db, changes_keys, trouble):
+@pytest.mark.parametrize("others", [[], [{"id": "b", "n": 2}]], ids=["alone", "beside a key that it leaves"])
+def test_a_function_that_cannot_take_tombstones_must_leave_keys_alone(db, changes_keys, trouble, others):
     def clean(batch):
         assert trouble == "drops" or not batch["n"].null_count
         batch = batch.filter(batch["n"].is_valid())
         return Lower().apply(batch) if changes_keys else batch
 
-    load([{"id": "A", "n": 1}], steps=[clean], **MERGE)
+    load([{"id": "A", "n": 1, "on": "2026-05-04", "at": "2026-05-04T10:00:00", "tags": [1]}], steps=[clean], **MERGE)
     with pytest.raises(AirflowFailException, match="clean changes keys") if changes_keys else nullcontext():
-        load([tombstone("A"), {"id": "B", "n": 2}], steps=[clean], **MERGE)
-    assert db.column("SELECT id FROM raw.t") == ["a" if changes_keys else "B"]
+        load([tombstone("A"), *others], steps=[clean], **MERGE)
+    assert db.column("SELECT id FROM raw.t") == (["a"] if changes_keys else [each["id"] for each in others])
+
+
+@pytest.mark.parametrize("others", [[], [{"id": "B", "state": "draft"}]], ids=["alone", "beside a row that it drops"])
+def test_tombstones_wait_for_a_row_that_shows_what_a_function_does_to_keys(db, others):
+    def only_open(batch):
+        return batch.filter(pc.equal(batch["state"], "open"))
+
+    options = {"steps": [only_open], **MERGE}
+    load([{"id": "A", "state": "open"}], **options)
+    with pytest.raises(AirflowFailException, match="only_open may change keys"):
+        load([tombstone("A"), *others], **options)
+    load([tombstone("A"), {"id": "C", "state": "open"}], **options)
+    assert db.column("SELECT id FROM raw.t") == ["C"]
 
 
 def test_raw_records_are_deleted(api, db):
