@@ -162,16 +162,22 @@ class Watermarks:
     def windows(self, parent: ParentKey = ()) -> Iterator[Window]:
         """Yield the windows to read, in order. With the format `iso`, their bounds are dates, times or numbers."""
         self._parents_read.add(parent)
-        start, end = self._run.backfill or (self._first_asked(parent), self._last_asked(parent))
-        if self.is_counter or not isinstance(start, datetime | None):
-            yield Window(start, None)
-        else:
-            yield from self._clock(self._example).windows(start, end, ends_now=not self._run.backfill)
+        yield from self._cut(*self._run.backfill or (self._first_asked(parent), self._last_asked(parent, self._began)))
 
     def text_windows(self, parent: ParentKey = ()) -> Iterator[Window]:
         """Yield the windows for a request, with times written as the source writes them."""
-        for window in self.windows(parent):
-            yield Window(self._as_text(window.start), self._as_text(window.end, round_up=True))
+        return map(self._as_text_window, self.windows(parent))
+
+    def may_lose_moved_rows(self, parent: ParentKey) -> bool:
+        """Tell whether the read is a resync, which would delete a row that changes and moves to where it has read."""
+        run = self._run
+        is_cursor_fixed = run.replaces_range or self.incremental.cursor in run.key
+        return not (run.backfill or is_cursor_fixed) and self._start(parent) != self._resumed_at(parent)
+
+    def windows_of_changes(self, parent: ParentKey) -> Iterator[Window]:
+        """Yield the text windows that hold every row which has changed since the read began."""
+        end = self._last_asked(parent, datetime.now(UTC))
+        return map(self._as_text_window, self._cut(self._resumed_at(parent), end))
 
     def beginning(self) -> Bound | None:
         """Return a start that is before every row, for a request that cannot leave it out."""
@@ -226,6 +232,11 @@ class Watermarks:
         self._log_changes(changed)
         return changed
 
+    def _cut(self, start: Watermark | None, end: datetime) -> list[Window]:
+        if self.is_counter or not isinstance(start, datetime | None):
+            return [Window(start, None)]
+        return self._clock(self._example).windows(start, end, ends_now=not self._run.backfill)
+
     def _is_resync(self, parent: ParentKey) -> bool:
         saved, interval = self._saved.get(parent, _Entry()), self.incremental.resync
         if saved.resync or interval is None:
@@ -249,10 +260,10 @@ class Watermarks:
             return shifted(to_instant(start), -timedelta(seconds=1))
         return start - 1 if start >= 1 else start
 
-    def _last_asked(self, parent: ParentKey) -> datetime:
+    def _last_asked(self, parent: ParentKey, now: datetime) -> datetime:
         """A row that changes during a resync moves past the time at which that began, and must not seem gone."""
         margin = min(as_timedelta(self.incremental.window) or _SETTLED_AFTER, _SETTLED_AFTER)
-        return self._began + margin if parent in self._saved and self._is_resync(parent) else self._began
+        return now + margin if parent in self._saved and self._is_resync(parent) else now
 
     def _start(self, parent: ParentKey) -> Watermark | None:
         """Return where a run that is no backfill begins, as an instant or a counter."""
@@ -318,7 +329,7 @@ class Watermarks:
         began = self._began - self._open.oldest
         # A value from the future says nothing about the source's clock.
         limit = began - clock.uncertainty if instant > now + MAX_UTC_OFFSET else began
-        safe = max(min(instant - (now - began), limit), began - _SETTLED_AFTER)
+        safe = max(min(instant - clock.elapsed(began, now), limit), began - _SETTLED_AFTER)
         return clock.as_value(safe.replace(microsecond=0))  # Many sources write whole seconds.
 
     def _is_settled(self, value: date) -> bool:
@@ -387,6 +398,9 @@ class Watermarks:
         start = self.incremental.parsed_start()
         is_written_time = isinstance(self.incremental.start, str) and isinstance(start, datetime)
         return start if is_written_time or has_offset(start) or is_counter(start) else None
+
+    def _as_text_window(self, window: Window) -> Window:
+        return Window(self._as_text(window.start), self._as_text(window.end, round_up=True))
 
     def _as_text(self, bound: Bound | None, *, round_up: bool = False) -> Bound | None:
         if not isinstance(bound, date):

@@ -26,6 +26,8 @@ from airflow_provider_flows.incremental import (
 Bound = Watermark | str
 
 MAX_UTC_OFFSET = timedelta(hours=14)
+# Clocks change only on a quarter of an hour.
+_QUARTER_HOUR = timedelta(minutes=15)
 # A strftime format shows a time to one of these precisions.
 _PRECISIONS = [timedelta(seconds=seconds) for seconds in (0.001, 1, 60, 3600, 86400, 31 * 86400, 366 * 86400)]
 _ISO_LAYOUT = re.compile(r".{10}(?P<separator>.).{5}(?P<seconds>:\d\d)?(?:\.(?P<fraction>\d+))?(?P<offset>.*)")
@@ -62,6 +64,11 @@ class SourceClock:
     def uncertainty(self) -> timedelta:
         """How far the time that a value shows may be from the instant that `to_instant` takes it for."""
         return timedelta(0) if self._zone or has_offset(self._example) else MAX_UTC_OFFSET
+
+    def elapsed(self, start: datetime, end: datetime) -> timedelta:
+        """Return how far the source's values can have moved on between two instants. Local clocks also jump ahead."""
+        first, last = ((instant - EPOCH) // _QUARTER_HOUR for instant in (start, end))
+        return end - start + (_longest_jump(first, last) if self.uncertainty and first < last else timedelta(0))
 
     def as_value(self, instant: datetime) -> date:
         """Return the instant as a value of the cursor's own kind."""
@@ -128,6 +135,16 @@ def _before_clock_change(time: datetime) -> datetime:
         for zone in _all_zones()
     )
     return time - timedelta(hours=1) if is_changing else time
+
+
+@cache
+def _longest_jump(first: int, last: int) -> timedelta:
+    """Return by how much the clocks of any zone were put forward between two quarter hours, counted from 1970."""
+
+    def offset(quarter: int, zone: ZoneInfo) -> timedelta:
+        return (EPOCH + quarter * _QUARTER_HOUR).astimezone(zone).utcoffset() or timedelta(0)
+
+    return max((offset(last, zone) - offset(first, zone) for zone in _all_zones()), default=timedelta(0))
 
 
 @cache

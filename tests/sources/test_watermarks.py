@@ -2,6 +2,7 @@
 
 from datetime import UTC, date, datetime, timedelta
 from types import SimpleNamespace
+from zoneinfo import ZoneInfo
 
 import pytest
 from airflow.sdk.exceptions import AirflowFailException
@@ -18,12 +19,12 @@ from tests.loading import page
 
 
 class GivenSource(Source):
-    def __init__(self, run, rows, meanwhile):
+    def __init__(self, run, rows, meanwhile, began):
         self.state_key = run.state_key("request", "origin")
-        self.run, self.rows, self.meanwhile = run, rows, meanwhile
+        self.run, self.rows, self.meanwhile, self.began = run, rows, meanwhile, began
 
     def extract(self, state):
-        watermarks = Watermarks(self.run, state)
+        watermarks = Watermarks(self.run, state, began=self.began)
         self.sent = list(watermarks.text_windows())
         self.windows = list(watermarks.windows()) if self.run.backfill else [watermarks.whole_range(open_ended=True)]
         if self.meanwhile:
@@ -33,19 +34,19 @@ class GivenSource(Source):
 
 
 class Given(IncrementalOperator):
-    def __init__(self, *, rows=(), meanwhile=None, **kwargs):
+    def __init__(self, *, rows=(), meanwhile=None, began=None, **kwargs):
         super().__init__(task_id="load", table="raw.t", **kwargs)
-        self.rows, self.meanwhile = rows, meanwhile
+        self.rows, self.meanwhile, self.began = rows, meanwhile, began
 
     def source(self, context):
-        self.given = GivenSource(self.incremental_run(context), self.rows, self.meanwhile)
+        self.given = GivenSource(self.incremental_run(context), self.rows, self.meanwhile, self.began)
         return self.given
 
 
-def read(*values, context=None, meanwhile=None, **options):
+def read(*values, context=None, meanwhile=None, began=None, **options):
     """Loads versions of one row, and returns the source."""
     rows = [{"id": 1, "at": value} for value in values]
-    operator = Given(rows=rows, meanwhile=meanwhile, key="id", incremental=Incremental("at", **options))
+    operator = Given(rows=rows, meanwhile=meanwhile, began=began, key="id", incremental=Incremental("at", **options))
     operator.execute(context or {})
     return operator.given
 
@@ -206,3 +207,16 @@ def test_a_cursor_that_cannot_be_followed_fails_and_writes_nothing(db, values, o
 def test_bad_options_are_refused_while_the_dag_is_parsed(make):
     with pytest.raises(ConfigError):
         make()
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+def test_a_read_that_was_resumed_after_the_clocks_went_forward_stays_behind_its_first_try(db, is_named):
+    now = datetime.now(UTC)
+    # One of the two has summer time, and both lie west of UTC, where the read's own start is no bound.
+    zone = next(each for each in map(ZoneInfo, ["America/Chicago", "America/Santiago"]) if now.astimezone(each).dst())
+    earlier = (now.astimezone(zone).replace(hour=12) - timedelta(days=30 * months) for months in range(1, 12))
+    began = next(time for time in earlier if not time.dst())
+    options = {"timezone": zone.key if is_named else None}
+    load(f"{now.astimezone(zone):%Y-%m-%dT%H:%M:%S}", began=began.astimezone(UTC), **options)
+    [window] = load(**options)
+    assert timedelta(0) <= began.replace(tzinfo=None) - window.start <= timedelta(hours=2)

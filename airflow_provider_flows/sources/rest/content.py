@@ -138,7 +138,8 @@ def take_rows(batch: Batch, indexes: Sequence[int]) -> Batch:
     if isinstance(batch, BadRow) or len(indexes) == row_count(batch):
         return batch
     if isinstance(batch, Records):
-        return replace(batch, items=[batch.items[index] for index in indexes])
+        extra = None if batch.extra_columns is None else take_rows(batch.extra_columns, indexes)
+        return replace(batch, items=[batch.items[index] for index in indexes], extra_columns=extra)
     return batch.take(pa.array(indexes, pa.int64()))
 
 

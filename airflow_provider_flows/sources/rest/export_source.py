@@ -27,6 +27,8 @@ _EXPIRED = (400, 401, 403, 404, 410)
 class ExportSource(RestSource):
     """The slices are those of the job's `start`. Each has a job, and its rows are those of the job's downloads."""
 
+    _rows_can_move = False
+
     def __init__(self, client: RestClient, job: ExportJob, **options: Any) -> None:
         self._job = job
         self._ended = Event()

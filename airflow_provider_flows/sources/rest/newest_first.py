@@ -1,10 +1,7 @@
 """`Incremental(order="desc")`: a feed that cannot be asked for a range is read only as far as the range's start."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
 from datetime import date, datetime, timedelta
-from itertools import compress
-from typing import TypeAlias
 
 import pyarrow as pa
 
@@ -15,11 +12,11 @@ from airflow_provider_flows.normalize.arrow import as_text
 from airflow_provider_flows.normalize.batches import BadRow, Records
 from airflow_provider_flows.normalize.flatten import flatten
 from airflow_provider_flows.normalize.naming import NameStyle, Path, natural_name, path_of
+from airflow_provider_flows.sources.rest.content import Batch, take_rows
 from airflow_provider_flows.sources.rest.shifts import SourceShifted
 from airflow_provider_flows.sources.watermarks import IncrementalRun
 from airflow_provider_flows.sources.windows import Bound, Window, shifted
 
-Batch: TypeAlias = Records | pa.Table | BadRow
 # The cursor's last value so far, and whether a value has been lower than the one before it.
 Descent = tuple[str | None, bool]
 
@@ -105,13 +102,10 @@ class NewestFirst:
             if isinstance(batch, BadRow) or (self._start is None and self._end is None):
                 yield batch
                 continue
-            wanted = [not text or self._is_wanted(self._cursor.parse(text)) for text in self._cursor.texts(batch)]
-            mask = pa.array(wanted, pa.bool_())
-            if isinstance(batch, pa.Table):
-                yield batch.filter(mask)
-            elif any(wanted):
-                extra = None if batch.extra_columns is None else batch.extra_columns.filter(mask)
-                yield replace(batch, items=list(compress(batch.items, wanted)), extra_columns=extra)
+            texts = enumerate(self._cursor.texts(batch))
+            wanted = [index for index, text in texts if not text or self._is_wanted(self._cursor.parse(text))]
+            if wanted or isinstance(batch, pa.Table):
+                yield take_rows(batch, wanted)
 
     def _is_wanted(self, value: Watermark) -> bool:
         is_too_new = self._is_comparable(value, self._end) and not self._is_below(value, self._end)

@@ -287,7 +287,7 @@ class ShiftGuard:
         for request in self.requests:
             page = self._fetch(request)
             hashes = self.hasher.hashes(page.rows)
-            is_known = _contains(known, hashes)
+            is_known = contains(known, hashes)
             new = [index for index, row_hash in enumerate(hashes) if not is_known[index] and row_hash not in found]
             if not new and len(found) >= self.dropped:
                 return
@@ -395,7 +395,7 @@ class ShiftGuard:
         return np.sort(np.frombuffer(self._hashes, np.int64))
 
 
-def _contains(ordered: NDArray[np.int64], hashes: list[int]) -> NDArray[np.bool_]:
+def contains(ordered: NDArray[np.int64], hashes: list[int]) -> NDArray[np.bool_]:
     """Return for each hash whether a sorted array has it."""
     return np.equal(ordered.take(ordered.searchsorted(hashes), mode="clip"), hashes)
 

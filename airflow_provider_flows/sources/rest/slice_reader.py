@@ -11,7 +11,8 @@ import msgspec
 from airflow_provider_flows.errors import TransientError
 from airflow_provider_flows.http.retry import RequestFailed, RequestRefused
 from airflow_provider_flows.http.throttling import LongWait
-from airflow_provider_flows.sources.rest.newest_first import Batch, CursorField, Descent, NewestFirst
+from airflow_provider_flows.sources.rest.content import Batch
+from airflow_provider_flows.sources.rest.newest_first import CursorField, Descent, NewestFirst
 from airflow_provider_flows.sources.rest.page import Page
 from airflow_provider_flows.sources.rest.pagination import LoopOptions, PageLoop
 from airflow_provider_flows.sources.rest.paginators import StandardLinks

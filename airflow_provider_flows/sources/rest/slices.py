@@ -54,15 +54,21 @@ def make_slices(
     if watermarks and watermarks.is_counter and "end" in endpoint.placeholders():
         raise ConfigError(f"The cursor {watermarks.incremental.cursor!r} is a plain number, so {{end}} has no value.")
     for parent in parents or [None]:
-        values = parent.request_values(columns) if parent else {}
         key = tuple(str(parent.texts[column]) for column in columns) if parent else ()
         if watermarks is None:
+            values = parent.request_values(columns) if parent else {}
             yield Slice(build_request(client, endpoint, values, {}), parent, key)
-            continue
-        incremental = watermarks.incremental
-        for window in watermarks.text_windows(key):
-            bounds = {"start": window.start, "end": window.end}
-            request = build_request(client, endpoint, {**bounds, **values}, {"start": watermarks.beginning()})
-            parameters = {incremental.param: window.start, incremental.end_param: window.end}
-            query = {name: bound for name, bound in parameters.items() if name and bound is not None}
-            yield Slice(request.with_query(query), parent, key, window)
+        else:
+            for window in watermarks.text_windows(key):
+                yield Slice(window_request(client, endpoint, parent, watermarks, window), parent, key, window)
+
+
+def window_request(
+    client: RestClient, endpoint: Endpoint, parent: Parent | None, watermarks: Watermarks, window: Window
+) -> Request:
+    incremental = watermarks.incremental
+    values = parent.request_values(sorted(endpoint.placeholders() & parent.types.keys())) if parent else {}
+    bounds = {"start": window.start, "end": window.end}
+    request = build_request(client, endpoint, {**bounds, **values}, {"start": watermarks.beginning()})
+    parameters = {incremental.param: window.start, incremental.end_param: window.end}
+    return request.with_query({name: bound for name, bound in parameters.items() if name and bound is not None})

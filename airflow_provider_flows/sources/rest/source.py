@@ -7,19 +7,21 @@ from itertools import chain, islice
 
 from airflow_provider_flows.formats.registry import format_named
 from airflow_provider_flows.log import Progress, pluralize
-from airflow_provider_flows.normalize.batches import BadRow, Records
+from airflow_provider_flows.normalize.batches import BadRow
 from airflow_provider_flows.sources.base import Extract, Source
 from airflow_provider_flows.sources.rest.building import request_identity
 from airflow_provider_flows.sources.rest.client import RestClient
 from airflow_provider_flows.sources.rest.concurrency import interleave
+from airflow_provider_flows.sources.rest.content import Batch, row_count
 from airflow_provider_flows.sources.rest.endpoint import Endpoint
-from airflow_provider_flows.sources.rest.newest_first import Batch, CursorField
+from airflow_provider_flows.sources.rest.moved_rows import ReadRecords
+from airflow_provider_flows.sources.rest.newest_first import CursorField
 from airflow_provider_flows.sources.rest.pagination import LoopOptions
 from airflow_provider_flows.sources.rest.parent_versions import ParentVersions
 from airflow_provider_flows.sources.rest.parents import Parents, stored_name
 from airflow_provider_flows.sources.rest.response import PageReader
 from airflow_provider_flows.sources.rest.slice_reader import SliceReader, Step
-from airflow_provider_flows.sources.rest.slices import Slice, make_slices, parent_columns
+from airflow_provider_flows.sources.rest.slices import Slice, make_slices, parent_columns, window_request
 from airflow_provider_flows.sources.watermarks import IncrementalRun, Watermarks
 from airflow_provider_flows.state.coverage import Coverage
 from airflow_provider_flows.state.source_state import SourceState, StateKey
@@ -36,6 +38,9 @@ class RestSource(Source):
     :param key: The key columns of the load, by which rows are recognised on different pages.
     :param newest_first: The cursor, if the rows come in its descending order.
     """
+
+    #: Whether the source may change between two responses of a read.
+    _rows_can_move = True
 
     def __init__(
         self,
@@ -122,31 +127,50 @@ class RestSource(Source):
         )
 
     def _batches(self, slices: Iterator[Slice], watermarks: Watermarks | None) -> Iterator[Batch]:
-        progress = Progress("Read")
+        progress, resynced = Progress("Read"), ReadRecords()
+
+        def counted(slice_: Slice, step: Step, batches: Iterable[Batch]) -> Iterator[Batch]:
+            rows = 0
+            if step.status is not None:
+                self._statuses.add(step.status)
+                progress.total = step.total
+                progress.advance(step.records, pages=1)
+            for batch in batches:
+                rows += 0 if isinstance(batch, BadRow) else row_count(batch)
+                yield batch
+            if watermarks:
+                watermarks.cursor_scan.count_window(slice_.window, rows)
+            if watermarks and step.status is not None:
+                watermarks.cursor_scan.count_response(slice_.parent_key, rows)
+
         with closing(self._client), closing(self._page_reader()) as reader:
             for slice_, step in self._steps(reader, slices):
-                batches, rows = step.batches(progress.rows), 0
-                if step.status is not None:
-                    self._statuses.add(step.status)
-                    progress.total = step.total
-                    progress.advance(step.records, pages=1)
-                for batch in batches:
-                    if not isinstance(batch, BadRow):
-                        rows += len(batch.items if isinstance(batch, Records) else batch)
-                    yield batch
-                if watermarks:
-                    watermarks.cursor_scan.count_window(slice_.window, rows)
-                if watermarks and step.status is not None:
-                    watermarks.cursor_scan.count_response(slice_.parent_key, rows)
+                batches = step.batches(progress.rows)
+                if watermarks and self._rows_can_move and watermarks.may_lose_moved_rows(slice_.parent_key):
+                    batches = resynced.noting(slice_, batches)
+                yield from counted(slice_, step, batches)
+            if watermarks and (changes := list(self._slices_of_changes(resynced, watermarks))):
+                log.info("The resync asks once more for the newest rows, in case one has moved between its pages.")
+                for slice_, step in self._steps(reader, iter(changes), is_whole_read=False):
+                    yield from counted(slice_, step, resynced.unread(slice_, step.batches(progress.rows)))
         log.info("Read %s in %s.", pluralize(progress.rows, "row"), pluralize(progress.pages, "page"))
 
-    def _steps(self, reader: PageReader, slices: Iterator[Slice]) -> Iterator[tuple[Slice, Step]]:
+    def _slices_of_changes(self, resynced: ReadRecords, watermarks: Watermarks) -> Iterator[Slice]:
+        for key, parent in resynced.parents.items():
+            for window in watermarks.windows_of_changes(key) if watermarks.cursor_scan.is_paginated(key) else ():
+                request = window_request(self._client, self._endpoint, parent, watermarks, window)
+                yield Slice(request, parent, key, window, name=f"changes {request.to_plain()}")
+
+    def _steps(
+        self, reader: PageReader, slices: Iterator[Slice], *, is_whole_read: bool = True
+    ) -> Iterator[tuple[Slice, Step]]:
         concurrency = 1 if self._client.limiter.defers_each_request else self._concurrency or DEFAULT_CONCURRENCY
         first_slices = list(islice(slices, max(concurrency, 2)))
         if not first_slices:
             log.info("`for_each` selects no rows that have to be read, so there is nothing to ask for.")
             return
         has_several = len(first_slices) > 1
+        is_only_slice = is_whole_read and not has_several
         first_request = self._client.transport.describe(first_slices[0].request.prepared())
         log.info("%s%s", first_request, ", and others" if has_several else "")
         # Slices are read concurrently, and what they leave of the limit goes to the pages of each. A read that may
@@ -156,14 +180,14 @@ class RestSource(Source):
         options = LoopOptions(pages_at_once, self._concurrency is not None, self._key)
 
         def read(slice_: Slice) -> Iterator[tuple[Slice, Iterable[Step]]]:
-            for steps in self._read_slice(slice_, reader, options, is_only_slice=not has_several):
+            for steps in self._read_slice(slice_, reader, options, is_only_slice=is_only_slice):
                 yield slice_, steps
 
         reads = map(read, chain(first_slices, slices))
         in_turn = interleave(reads, concurrency) if has_several and concurrency > 1 else chain.from_iterable(reads)
         for slice_, steps in in_turn:
             for step in steps:
-                yield slice_, step._replace(total=None) if has_several else step
+                yield slice_, step if is_only_slice else step._replace(total=None)
 
     def _why_empty(self) -> str | None:
         if not self._statuses or not self._statuses <= set(self._endpoint.ignore_statuses):
