@@ -16,6 +16,13 @@ def is_list(value: object) -> TypeGuard[Collection[Any]]:
     return isinstance(value, Sequence | set | frozenset) and not isinstance(value, str | bytes)
 
 
+def map_nested(change: Callable[[Any], object], value: object) -> Any:
+    """Return a copy of nested mappings and lists in which every other value is changed."""
+    if isinstance(value, Mapping):
+        return {name: map_nested(change, member) for name, member in value.items()}
+    return [map_nested(change, element) for element in value] if is_list(value) else change(value)
+
+
 def as_text(value: object, what: str) -> str:
     """Format a single value as APIs expect it. `what` names the value in an error."""
     if value is None or isinstance(value, Mapping) or is_list(value):

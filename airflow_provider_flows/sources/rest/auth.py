@@ -1,5 +1,6 @@
 """The kinds of authentication. Each is either a `requests` auth object or a login, whether it is ours or the user's."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,8 +16,15 @@ from airflow_provider_flows.sources.rest.cookies import CookieLogin, session_aut
 from airflow_provider_flows.sources.rest.custom_auth import CustomAuth, RequestsAuth, TokenAuth, function_name
 from airflow_provider_flows.sources.rest.exposure import check_for_task
 from airflow_provider_flows.sources.rest.logins import FunctionLogin, Login, PasswordLogin, basic_credentials
-from airflow_provider_flows.sources.rest.oauth2 import ClientCredentialsLogin, JwtBearerLogin, RefreshTokenLogin
+from airflow_provider_flows.sources.rest.oauth2 import (
+    ClientCredentialsLogin,
+    JwtBearerLogin,
+    OAuth2Login,
+    RefreshTokenLogin,
+)
 from airflow_provider_flows.sources.rest.settings import RestSettings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -124,7 +132,13 @@ def create_auth(
     if settings.extras.auth_url and not settings.extras.auth:
         logins = [name for name, kind in AUTH_KINDS.items() if isinstance(kind, type) and issubclass(kind, Login)]
         raise settings.error(f"with an `auth_url`, set `auth` to one of {', '.join(logins)}.")
-    return AUTH_KINDS[settings.auth](settings, transport, secrets)
+    auth = AUTH_KINDS[settings.auth](settings, transport, secrets)
+    if isinstance(auth, OAuth2Login) and settings.extras.auth_body not in ("json", "form"):
+        log.warning(
+            "Connection %r: `auth_body` is not used with OAuth 2. Further members go in `auth_params`.",
+            settings.conn_id,
+        )
+    return auth
 
 
 def _custom(custom: CustomAuth, settings: RestSettings, secrets: Secrets) -> RequestsAuth | Login:

@@ -57,7 +57,7 @@ def _written_members(settings: RestSettings, field: str) -> list[tuple[str, str]
     if field in _URL_FIELDS:
         return parse_qsl(text.partition("?")[2])
     try:
-        return list(_members(msgspec.json.decode(text)))
+        return list(named_texts(msgspec.json.decode(text)))
     except msgspec.DecodeError:
         return parse_qsl(text)
 
@@ -77,13 +77,13 @@ def _is_secret(name: str, value: str, settings: RestSettings) -> bool:
     return is_known or is_credential(name) or bool(_ALSO_SECRET.search(name))
 
 
-def _members(value: object, name: str = "") -> Iterator[tuple[str, str]]:
+def named_texts(value: object, name: str = "") -> Iterator[tuple[str, str]]:
     """Yield each text at any depth, with the name of its member."""
     if isinstance(value, dict):
         for inner_name, item in value.items():
-            yield from _members(item, inner_name)
+            yield from named_texts(item, inner_name)
     elif isinstance(value, list):
         for item in value:
-            yield from _members(item, name)
+            yield from named_texts(item, name)
     elif isinstance(value, str):
         yield name, value

@@ -9,7 +9,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from base64 import b64encode
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,9 +28,10 @@ from airflow_provider_flows.http.redirects import is_within, origin_of, redirect
 from airflow_provider_flows.http.retry import RequestFailed, RequestRefused
 from airflow_provider_flows.http.throttling import server_time
 from airflow_provider_flows.http.transport import Transport, new_request
-from airflow_provider_flows.http.urls import encode_pairs, header_values, with_query
+from airflow_provider_flows.http.urls import encode_pairs, header_values, map_nested, with_query
 from airflow_provider_flows.sources.rest.auth_errors import call_auth_code
 from airflow_provider_flows.sources.rest.custom_auth import TokenAuth, function_name
+from airflow_provider_flows.sources.rest.exposure import named_texts
 from airflow_provider_flows.sources.rest.settings import DEFAULT_HEADERS, PLACEHOLDER, RestSettings
 from airflow_provider_flows.state.tokens import Account, digest
 
@@ -140,6 +141,8 @@ class HttpLogin(Login):
     :param default_url: Serves where the connection has no `auth_url`.
     """
 
+    standard_token_path = ""
+
     def __init__(
         self,
         settings: RestSettings,
@@ -155,6 +158,7 @@ class HttpLogin(Login):
         self._transport = transport
         self._secrets = secrets
         self.url = settings.filled_url(settings.extras.auth_url or default_url)
+        self.token_path = " || ".join(filter(None, [self.standard_token_path, settings.extras.auth_field]))
         if not (self.token_path.startswith(_IN_HEADER) or _is_jmespath(self.token_path or "@")):
             raise settings.error('`auth_field` must be JMESPath, such as data.token. Put a name with a dash in "".')
         self._headers = dict(DEFAULT_HEADERS)
@@ -178,15 +182,7 @@ class HttpLogin(Login):
 
     def _filled(self, fields: Mapping[str, object]) -> dict[str, object]:
         """Return the fields with the connection's values in place of their placeholders."""
-
-        def fill(value: object) -> object:
-            if isinstance(value, dict):
-                return self._filled(value)
-            if isinstance(value, list):
-                return [fill(item) for item in value]
-            return self._settings.fill(value) if isinstance(value, str) else value
-
-        return {name: fill(value) for name, value in fields.items()}
+        return dict(map_nested(lambda value: self._settings.fill(value) if isinstance(value, str) else value, fields))
 
     def _deadline(self) -> Deadline:
         return Deadline(time.monotonic() + self._settings.extras.login_timeout)
@@ -261,7 +257,6 @@ class PasswordLogin(HttpLogin):
     def __init__(self, settings: RestSettings, transport: Transport, secrets: Secrets) -> None:
         body, is_form = _login_body(settings)
         self._as_form = settings.extras.auth_format == "form" if settings.extras.auth_format else is_form
-        self.token_path = settings.extras.auth_field
         super().__init__(settings, transport, secrets, body)
         if "{password}" in json.dumps(body) and not settings.password:
             raise settings.error(f"`{settings.auth}` needs a password.")
@@ -269,8 +264,9 @@ class PasswordLogin(HttpLogin):
             self._headers["Authorization"] = f"Basic {basic_credentials(settings.login, settings.password, secrets)}"
         self._fields = self._filled(body) | self._params
         secrets.add_named(self._fields)
-        for text in _literal_texts(body):
-            secrets.add(text, sure=False)
+        for _, text in named_texts(body):
+            if not PLACEHOLDER.search(text):  # Whatever is written out in a login's body may be a secret.
+                secrets.add(text, sure=False)
 
     def fetch(self, refresh_token: str) -> Grant:
         return self._grant(self._send(self._request(self._fields, as_form=self._as_form), self._deadline()))
@@ -293,17 +289,6 @@ def _login_body(settings: RestSettings) -> tuple[dict[str, object], bool]:
     if isinstance(given, str) and re.match(r"[^\s{=]+=", given):
         return dict(parse_qsl(given.strip(), keep_blank_values=True)), True
     return settings.json_extra("auth_body"), False
-
-
-def _literal_texts(value: object) -> Iterator[str]:
-    """Yield what is written out in a login's body, any of which may be a secret."""
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list):
-        for item in value:
-            yield from _literal_texts(item)
-    elif isinstance(value, str) and not PLACEHOLDER.search(value):
-        yield value
 
 
 def _document_of(response: Response) -> object:

@@ -1,7 +1,6 @@
 """The token requests of OAuth 2: client credentials, a refresh token, an authorization code and a signed JWT."""
 
 import json
-import logging
 import re
 import time
 import uuid
@@ -23,8 +22,6 @@ from airflow_provider_flows.sources.rest.settings import RestSettings
 if TYPE_CHECKING:
     from jwt import PyJWK
 
-log = logging.getLogger(__name__)
-
 _PEM = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----(.+?)-----END", re.DOTALL)
 _CURVE_ALGORITHMS = {256: "ES256", 384: "ES384", 521: "ES512"}
 _ASSERTION_SECONDS = 180
@@ -33,23 +30,8 @@ _ASSERTION_SECONDS = 180
 class OAuth2Login(HttpLogin):
     """A token request of RFC 6749. The connection's login is the client id, and its password the client secret."""
 
-    def __init__(
-        self,
-        settings: RestSettings,
-        transport: Transport,
-        secrets: Secrets,
-        identity: Mapping[str, object] | None = None,
-        secret: str = "",
-        default_url: str = "",
-    ) -> None:
-        # The standard's own member comes first, so that a wrong `auth_field` cannot lose a rotated refresh token.
-        self.token_path = " || ".join(filter(None, ["access_token", settings.extras.auth_field]))
-        super().__init__(settings, transport, secrets, identity, secret, default_url)
-        if settings.extras.auth_body not in ("json", "form"):
-            log.warning(
-                "Connection %r: `auth_body` is not used with OAuth 2. Further members go in `auth_params`.",
-                settings.conn_id,
-            )
+    # It comes before `auth_field`, so that a wrong one cannot lose a rotated refresh token.
+    standard_token_path = "access_token"
 
     def _members(self, grant: Mapping[str, str]) -> dict[str, object]:
         return {"scope": self._settings.scope or None, **grant, **self._params}

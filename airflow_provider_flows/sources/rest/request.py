@@ -26,7 +26,7 @@ from airflow_provider_flows.http.urls import (
     content_type_in,
     encode_pairs,
     header_values,
-    is_list,
+    map_nested,
     parameter_name,
     rewrite_query,
     with_query,
@@ -109,7 +109,7 @@ class Request:
         found = {f"{name}/": value for name, value in pairwise(url.path.split("/"))}
         found.update(parse_qsl(url.query))
         for values in (self.query, self.headers, self.json, self.data, self.values):
-            found.update(_leaves(values, ""))
+            found.update((name, str(value)) for name, value in leaves(values) if value is not None)
         return found
 
     def prepared(self) -> PreparedRequest:
@@ -122,7 +122,7 @@ class Request:
 
     def to_plain(self) -> list[str]:
         """Return the request as texts that any process can restore with `from_plain`, and that hold no marker."""
-        parts = {name: part if name == "json" else _with_dates_as_text(part) for name, part in vars(self).items()}
+        parts = {name: part if name == "json" else map_nested(_date_as_text, part) for name, part in vars(self).items()}
         return split_markers(encode(parts).decode())
 
     @classmethod
@@ -152,15 +152,11 @@ class Request:
             return escaped(value, escapes, f"The paginator's {{{name}}}")
 
         def fill(value: Any) -> Any:
-            if isinstance(value, Mapping):
-                return {name: fill(member) for name, member in value.items()}
-            if is_list(value):
-                return [fill(element) for element in value]
             if not has_marker(value):
                 return value
             return alone[value] if value in alone else replace_markers(value, text_for)
 
-        return replace(self, **fill(vars(self)))
+        return replace(self, **map_nested(fill, vars(self)))
 
 
 def charset_of(headers: Mapping[str, object]) -> str:
@@ -178,12 +174,8 @@ def encode_body(text: str, headers: Mapping[str, object]) -> bytes:
     raise ConfigError(f"The body cannot be sent in the charset {charset!r} that `Content-Type` names. Use utf-8.")
 
 
-def _with_dates_as_text(value: object) -> object:
+def _date_as_text(value: object) -> object:
     """JSON writes a time in UTC with a Z, and a query with +00:00."""
-    if isinstance(value, Mapping):
-        return {name: _with_dates_as_text(member) for name, member in value.items()}
-    if is_list(value):
-        return [_with_dates_as_text(element) for element in value]
     return as_text(value, "A date") if isinstance(value, date | time) else value
 
 
@@ -211,9 +203,10 @@ def _merge(current: object, value: object) -> object:
     return {**current, **{name: _merge(current.get(name), member) for name, member in value.items()}}
 
 
-def _leaves(value: object, path: str) -> Iterator[tuple[str, str]]:
+def leaves(value: object, path: str = "") -> Iterator[tuple[str, object]]:
+    """Yield each value of nested objects with its dotted path."""
     if isinstance(value, Mapping):
         for name, member in value.items():
-            yield from _leaves(member, f"{path}.{name}" if path else str(name))
-    elif value is not None:
-        yield path, str(value)
+            yield from leaves(member, f"{path}.{name}" if path else str(name))
+    else:
+        yield path, value

@@ -1,11 +1,11 @@
 """Lists what a request sends, so that a suggested paginator can use the names and the places that are already there."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
-from airflow_provider_flows.sources.rest.request import Request
+from airflow_provider_flows.sources.rest.request import Request, leaves
 
 Place = Literal["query", "json", "data", "header", "element"]
 
@@ -29,7 +29,7 @@ def sent_parameters(request: Request) -> list[Parameter]:
     query = {**dict(parse_qsl(urlsplit(request.url).query, keep_blank_values=True)), **request.query}
     elements = _ELEMENT.finditer(request.data) if isinstance(request.data, str) else ()
     return [
-        *_json_parameters(request.json, ""),
+        *(Parameter(name, value, "json") for name, value in leaves(request.json) if name),
         *(Parameter(name, value, "data") for name, value in form.items()),
         *(Parameter(element["name"], element["text"], "element") for element in elements),
         *(Parameter(name, value, "query") for name, value in query.items()),
@@ -58,11 +58,3 @@ def with_placeholders(text: str, names: list[str]) -> str:
         return f"<{tag}{element['attributes'] or ''}>{{{name}}}</{tag}>" if name in names else element[0]
 
     return _ELEMENT.sub(place, text)
-
-
-def _json_parameters(value: object, prefix: str) -> Iterator[Parameter]:
-    for name, member in value.items() if isinstance(value, Mapping) else ():
-        if isinstance(member, Mapping):
-            yield from _json_parameters(member, f"{prefix}{name}.")
-        else:
-            yield Parameter(f"{prefix}{name}", member, "json")

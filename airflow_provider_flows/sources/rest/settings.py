@@ -16,7 +16,7 @@ from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.http.redaction import Secrets
 from airflow_provider_flows.http.retry import RETRIES
 from airflow_provider_flows.http.transport import TransportOptions, verify_option
-from airflow_provider_flows.http.urls import as_text, rewrite_query
+from airflow_provider_flows.http.urls import as_text, is_whole_url, rewrite_query
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ class RestSettings:
 
     def url(self, path: str) -> str:
         """Return `path` under the base URL, with or without a leading slash. A whole URL stays as it is."""
-        if path.lower().startswith(("http://", "https://")):
+        if is_whole_url(path):
             return path
         base, _, base_query = self.base_url.partition("?")
         url = f"{base.rstrip('/')}/{path.lstrip('/')}" if path and not path.startswith("?") else base + path
