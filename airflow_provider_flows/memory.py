@@ -8,10 +8,8 @@ from contextlib import contextmanager
 @contextmanager
 def older_objects_frozen() -> Iterator[None]:
     """Imports and reads make millions of objects, and the collector would walk all of Airflow's again and again."""
-    was_frozen = gc.get_freeze_count()
     gc.freeze()
     try:
         yield
     finally:
-        if not was_frozen:
-            gc.unfreeze()
+        gc.unfreeze()
