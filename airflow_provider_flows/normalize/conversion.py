@@ -10,29 +10,47 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import compress, repeat
 from operator import is_not
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-_Value = TypeVar("_Value", str, int, bool)
+# Strings are packed with a NUL after each. A NUL within one is packed as this byte, which UTF-8 never has.
+_PACKED_NUL = b"\xff"
 
 
-def array_of(values: Sequence[_Value | None], kind: type[_Value]) -> pa.Array:
-    """Return a string, int64 or boolean array. An integer beyond that range raises `OverflowError`."""
-    convert = _CONVERTERS[kind]
-    try:
-        return convert(values)
-    except (TypeError, struct.error):
-        is_present = bytes(map(is_not, values, repeat(None)))
-    try:
-        present = convert(list(compress(values, is_present)))
-    except struct.error as error:
-        raise OverflowError(error) from None
-    places = np.frombuffer(is_present, np.uint8).cumsum(dtype=np.int32) - 1
-    return present.take(pa.Array.from_buffers(pa.int32(), len(values), [_bits(is_present), pa.py_buffer(places)]))
+class ArrayBuilder:
+    """Builds a string, int64 or boolean array piece by piece. It keeps the values' bytes, and not their objects."""
+
+    def __init__(self, kind: type[str | int | bool]) -> None:
+        self._pack, self._unpack = _PACKINGS[kind]
+        self._packed: list[bytes] = []
+        self._is_present = bytearray()
+
+    def extend(self, values: Sequence[str | int | bool | None]) -> None:
+        try:
+            self._packed.append(self._pack(values))
+            self._is_present += b"\1" * len(values)
+        except (TypeError, struct.error):  # Trying is far quicker than looking for a None first.
+            is_present = bytes(map(is_not, values, repeat(None)))
+            self._packed.append(self._pack(list(compress(values, is_present))))
+            self._is_present += is_present
+
+    def finish(self) -> pa.Array:
+        present = self._unpack(b"".join(self._packed))
+        if len(present) == len(self._is_present):
+            return present
+        is_present = np.frombuffer(self._is_present, bool)
+        places = pa.py_buffer(is_present.cumsum(dtype=np.int32) - 1)
+        return present.take(pa.Array.from_buffers(pa.int32(), len(is_present), [_bits(is_present), places]))
+
+
+def array_of(values: Sequence[str | int | bool | None], kind: type[str | int | bool]) -> pa.Array:
+    builder = ArrayBuilder(kind)
+    builder.extend(values)
+    return builder.finish()
 
 
 @lru_cache(maxsize=256, typed=True)
@@ -59,27 +77,28 @@ def to_numpy(numbers: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
 
 def from_numpy(values: NDArray[Any]) -> pa.Array:
     """Convert integers, floats or booleans."""
-    data = _bits(values.tobytes()) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    data = _bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, data])
 
 
-def _strings(values: Sequence[str]) -> pa.Array:
-    pieces = split("\0".join(values).encode(), b"\0")
-    if len(pieces) != len(values):  # There is no value, or one holds a NUL. UTF-8 never has this other byte.
-        pieces = split(b"\xff".join(map(str.encode, values)), b"\xff")[: len(values)]
-    return pieces.view(pa.string())
+def _bits(flags: NDArray[np.bool_]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
-def _integers(values: Sequence[int]) -> pa.Array:
-    return from_numpy(np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64))
+def _pack_strings(values: Sequence[str]) -> bytes:
+    data = "\0".join([*values, ""]).encode()
+    if data.count(0) == len(values):
+        return data
+    return b"".join(value.encode().replace(b"\0", _PACKED_NUL) + b"\0" for value in values)
 
 
-def _booleans(values: Sequence[bool]) -> pa.Array:
-    return from_numpy(np.frombuffer(bytes(values), bool))
+def _unpack_strings(data: bytes) -> pa.Array:
+    pieces = split(data, b"\0")[:-1]
+    return (pc.replace_substring(pieces, _PACKED_NUL, b"\0") if _PACKED_NUL in data else pieces).view(pa.string())
 
 
-def _bits(flags: bytes) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(np.frombuffer(flags, np.uint8), bitorder="little"))
-
-
-_CONVERTERS: dict[type, Callable[[Sequence[Any]], pa.Array]] = {str: _strings, int: _integers, bool: _booleans}
+_PACKINGS: dict[type, tuple[Callable[[Sequence[Any]], bytes], Callable[[bytes], pa.Array]]] = {
+    str: (_pack_strings, _unpack_strings),
+    int: (lambda values: struct.pack(f"{len(values)}q", *values), lambda data: from_numpy(np.frombuffer(data, "i8"))),
+    bool: (bytes, lambda data: from_numpy(np.frombuffer(data, bool))),
+}

@@ -21,7 +21,7 @@ from airflow_provider_flows.normalize.batches import (
     typed_field,
     with_element_types,
 )
-from airflow_provider_flows.normalize.json_shape import JsonShape, json_array, raw_text
+from airflow_provider_flows.normalize.json_shape import JsonShape, raw_text
 from airflow_provider_flows.normalize.naming import NameStyle, Path, field_id, natural_name, path_of
 
 BATCH_BYTES = 2 << 20
@@ -46,7 +46,7 @@ def flatten(batches: Iterable[Records | pa.Table], keep_whole: Callable[[Path], 
         start = 0
         while items := batch.items[start : start + max_rows]:
             with _translate_json_errors():
-                columns = shape.read(json_array(items))
+                columns = shape.read(items)
             if batch.types:
                 columns = _with_types(columns, batch.types)
             if batch.extra_columns is not None:
@@ -72,7 +72,7 @@ def raw_records(
             continue
         with _translate_json_errors():
             columns = [(as_raw_record(typed_field("data", "jsonb")), raw_text(batch.items))]
-            fields = shape.read(json_array(batch.items)) if lifted and batch.items else []
+            fields = shape.read(batch.items) if lifted and batch.items else []
         for field, values in _with_types(fields, batch.types or {}):
             if natural_name(path_of(field.name) or (), style) in lifted:
                 columns.append((field, values))

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import pyarrow as pa
@@ -19,13 +19,16 @@ from msgspec.structs import astuple
 from airflow_provider_flows.errors import DataError
 from airflow_provider_flows.normalize.arrow import ArrowColumn, joined, keep_where
 from airflow_provider_flows.normalize.batches import mixed_field, typed_field
-from airflow_provider_flows.normalize.conversion import array_of, scalar, split
+from airflow_provider_flows.normalize.conversion import ArrayBuilder, array_of, scalar, split
 from airflow_provider_flows.normalize.naming import Path, field_id
 
 MAX_COLUMNS = 1600  # PostgreSQL's limit
 MAX_DEPTH = 100
 
-_LEARNED_AT_ONCE = 250
+# The objects of this many records fit the processor's cache, which makes them twice as quick to make, read and free.
+_RUN_LENGTH = 250
+_BIGINTS = range(-(2**63), 2**63)
+_SCALAR_TYPES = {str: str, bool: bool, int: Annotated[int, msgspec.Meta(ge=_BIGINTS[0], le=_BIGINTS[-1])]}
 _NULL = msgspec.Raw(b"null")
 # Learning needs only the kind of each value, and a real float could overflow.
 _KINDS_DECODER = msgspec.json.Decoder(list, float_hook=lambda _: 0.0)
@@ -66,25 +69,31 @@ class JsonShape:
         self._type: Any = None  # The generated annotation that msgspec decodes.
         self._struct: type[msgspec.Struct] | None = None
         self._decoder: msgspec.json.Decoder[list[Any]] | None = None
+        self._values: list[Any] | ArrayBuilder = []  # Those of the batch that is being read.
         self.column_count = 1
 
-    def read(self, array: bytes) -> list[ArrowColumn]:
-        """Return the columns of a JSON array of values at this path."""
+    def read(self, items: Sequence[msgspec.Raw | bytes]) -> list[ArrowColumn]:
+        """Return the columns of JSON values at this path."""
+        runs = [json_array(items[start : start + _RUN_LENGTH]) for start in range(0, len(items), _RUN_LENGTH)]
         try:
-            values = self._decode(array)
+            return self._read_runs(runs)
         except msgspec.ValidationError:
-            self._learn_from_misfits(_RAW_DECODER.decode(array))
-            values = self._decode(array)
-        return list(self._columns(values))
+            self._learn_from_misfits(runs)
+        return self._read_runs(runs)
 
-    def _learn_from_misfits(self, items: Sequence[msgspec.Raw]) -> None:
+    def _read_runs(self, runs: Sequence[bytes]) -> list[ArrowColumn]:
+        self._clear()
+        for run in runs:
+            self._collect(self._decode(run))
+        return list(self._columns())
+
+    def _learn_from_misfits(self, runs: Sequence[bytes]) -> None:
         """Learning costs far more than decoding, so it is spent only on the runs of values that do not fit."""
-        for start in range(0, len(items), _LEARNED_AT_ONCE):
-            array = json_array(items[start : start + _LEARNED_AT_ONCE])
+        for run in runs:
             try:
-                self._decode(array)
+                self._decode(run)
             except msgspec.ValidationError:
-                self._learn(_KINDS_DECODER.decode(array))
+                self._learn(_KINDS_DECODER.decode(run))
 
     def _decode(self, array: bytes) -> list[Any]:
         if self._decoder is None:
@@ -94,6 +103,8 @@ class JsonShape:
     def _learn(self, values: list[Any]) -> None:
         self._kinds |= set(map(type, values)) - {type(None)}
         self._decoder = self._struct = None
+        if self._kinds == {int} and not all(bound(filter(None, values), default=0) in _BIGINTS for bound in (min, max)):
+            self._kinds.add(float)  # Such integers stay text too.
         if not self._kinds:
             self._type = None
         elif self._is_whole or len(self._kinds) > 1 or self._kinds & {float, list}:
@@ -102,7 +113,7 @@ class JsonShape:
             self._learn_fields([value for value in values if value])
         else:
             [kind] = self._kinds
-            self._type = kind | None
+            self._type = _SCALAR_TYPES[kind] | None
 
     def _learn_fields(self, objects: list[dict[str, object]]) -> None:
         keys = dict.fromkeys(chain.from_iterable(objects))
@@ -135,35 +146,40 @@ class JsonShape:
                 raise _too_many_fields(_widest_object(self._leaves))
         return self._fields[key]
 
-    def _columns(self, values: Sequence[Any]) -> Iterator[ArrowColumn]:
-        if self._type is msgspec.Raw:
+    def _clear(self) -> None:
+        is_scalar = self._type is not msgspec.Raw and self._kinds - {dict}
+        self._values = ArrayBuilder(*self._kinds) if is_scalar else []
+        for field in self._fields.values():
+            field._clear()
+
+    def _collect(self, values: Sequence[Any]) -> None:
+        if not (self._fields and self._struct):
+            self._values.extend(values)
+            return
+        empty = self._struct()
+        cells: list[object] = []  # It holds the fields of the first object, then those of the second, and so on.
+        for each in values:
+            cells += astuple(each or empty)
+        for number, field in enumerate(self._fields.values()):
+            field._collect(cells[number :: len(self._fields)])
+
+    def _columns(self) -> Iterator[ArrowColumn]:
+        values, self._values = self._values, []
+        if isinstance(values, ArrayBuilder):
+            yield self._native_column(values.finish())
+        elif self._type is msgspec.Raw:
             yield from self._raw_columns(values)
         elif self._fields and self._struct:
-            yield from self._struct_columns(values, empty=self._struct())
+            for field in self._fields.values():
+                yield from field._columns()
         elif self._fields:
             yield from self._dict_columns([each or {} for each in values])
-        elif self._kinds - {dict}:
-            yield from self._scalar_column(values)
         elif self._path:
             yield self._native_column(pa.nulls(len(values)))
 
-    def _struct_columns(self, objects: Sequence[msgspec.Struct | None], empty: msgspec.Struct) -> Iterator[ArrowColumn]:
-        cells: list[object] = []  # It holds the fields of the first object, then those of the second, and so on.
-        for each in objects:
-            cells += astuple(each or empty)
-        for number, field in enumerate(self._fields.values()):
-            yield from field._columns(cells[number :: len(self._fields)])
-
     def _dict_columns(self, objects: list[dict[str, msgspec.Raw]]) -> Iterator[ArrowColumn]:
         for key in dict.fromkeys(chain.from_iterable(objects)):
-            yield from self._field(key).read(json_array([each.get(key, _NULL) for each in objects]))
-
-    def _scalar_column(self, values: Sequence[object]) -> Iterator[ArrowColumn]:
-        [kind] = self._kinds
-        try:
-            yield self._native_column(array_of(values, kind))
-        except OverflowError:  # An integer is beyond the range of bigint.
-            yield from self._raw_columns(_RAW_DECODER.decode(msgspec.json.encode(values)))
+            yield from self._field(key).read([each.get(key, _NULL) for each in objects])
 
     def _raw_columns(self, values: Sequence[msgspec.Raw]) -> Iterator[ArrowColumn]:
         data = msgspec.json.encode(values)[1:-1]
@@ -195,7 +211,7 @@ class JsonShape:
             others = pc.if_else(is_string, strings, others)
         yield self._column_of_kinds(others, kinds - {"{"})
         if "{" in kinds:
-            columns = self._object_shape.read(_array_where(text, is_object))
+            columns = self._object_shape.read(_RAW_DECODER.decode(_array_where(text, is_object)))
             yield from ((field, values) for field, values in columns if field.name != self._id)
 
     def _column_of_kinds(self, text: pa.Array, initials: set[str]) -> ArrowColumn:

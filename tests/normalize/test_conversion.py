@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from airflow_provider_flows.normalize.conversion import array_of, from_numpy, scalar, to_numpy
+from airflow_provider_flows.normalize.conversion import ArrayBuilder, array_of, from_numpy, scalar, to_numpy
 
 SAMPLES = {
     str: (pa.string(), ["", "plain", "ÿ é 東京 🎉", "a\0b", "\0"]),
@@ -24,10 +24,13 @@ def test_arrays_and_scalars(kind):
         assert scalar(value) == pa.scalar(value)
 
 
-@pytest.mark.parametrize("values", [[2**63], [None, -(2**63) - 1]])
-def test_an_integer_that_is_too_large(values):
-    with pytest.raises(OverflowError):
-        array_of(values, int)
+@pytest.mark.parametrize("kind", SAMPLES)
+def test_an_array_in_pieces(kind):
+    type_, values = SAMPLES[kind]
+    builder, pieces = ArrayBuilder(kind), [values[:2], [], [None], values, [*values, None], values[:1]]
+    for piece in pieces:
+        builder.extend(piece)
+    assert builder.finish() == pa.array([value for piece in pieces for value in piece], type_)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64", "uint8", "float64"])
