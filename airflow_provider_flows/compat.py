@@ -138,6 +138,19 @@ def team_of_connection(conn_id: str) -> str | None:
     return Connection.get_team_name(conn_id)
 
 
+def file_of_dag(dag_id: str) -> str | None:
+    """Return the path, within its bundle, of the file in which Airflow last found a DAG."""
+    from airflow.models.dag import DagModel
+    from sqlalchemy import select
+    from sqlalchemy.exc import SQLAlchemyError
+
+    try:
+        rows = _metadata_rows(select(DagModel.relative_fileloc).where(DagModel.dag_id == dag_id))
+    except SQLAlchemyError:  # A laptop may have DAGs and no database.
+        return None
+    return rows[0][0] if rows else None
+
+
 def dag_bundle_paths() -> Iterator[Path]:
     """Yield the folder of each configured DAG bundle. A bundle is fetched only when the iteration reaches it."""
     from airflow.dag_processing.bundles.manager import DagBundlesManager
