@@ -15,6 +15,7 @@ from airflow_provider_flows.destinations.postgres.options import WriteMode, Writ
 from airflow_provider_flows.errors import ConfigError, DataError
 from airflow_provider_flows.log import Progress, pluralize
 from airflow_provider_flows.normalize.arrow import as_text, value_bytes
+from airflow_provider_flows.normalize.conversion import scalar, to_numpy
 from airflow_provider_flows.normalize.naming import LOAD_ID
 from airflow_provider_flows.normalize.spool import Spool
 from airflow_provider_flows.pg.connection import Warehouse, advisory_lock, begin
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 ALL_ROWS = "TRUE"
 _ROWS_WITH_KEY = "_flows_source_rows"  # The number of source rows that had this row's key.
+_NO_LENGTH = scalar(-1).cast(pa.int32())
 
 
 class QueryReader(Protocol):
@@ -137,7 +139,7 @@ class Export:
             for name, (of_values, of_lengths) in hashes.items():
                 text = as_text(batch[name])
                 of_values.update(value_bytes(text.drop_null()))
-                of_lengths.update(pc.binary_length(text).fill_null(-1).to_numpy())
+                of_lengths.update(to_numpy(pc.coalesce(pc.binary_length(text), _NO_LENGTH)))
         columns = [[name, self.types[name], *(each.hexdigest() for each in pair)] for name, pair in hashes.items()]
         return hashlib.sha256(repr([source, self.options.write_mode, self.options.key, columns]).encode()).hexdigest()
 

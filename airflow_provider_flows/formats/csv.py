@@ -20,6 +20,7 @@ from airflow_provider_flows.formats.tabular import CellBlock, CellTable, Malform
 from airflow_provider_flows.formats.text import TextBuffer, count_lines
 from airflow_provider_flows.normalize.arrow import contiguous, text_bytes
 from airflow_provider_flows.normalize.batches import BadRow
+from airflow_provider_flows.normalize.conversion import array_of, scalar
 from airflow_provider_flows.normalize.excerpts import excerpt
 
 _INCHES = re.compile(r'(?<!\d)\d\d?"')
@@ -101,17 +102,17 @@ class _BodyParser:
 
     def _number_multiline_rows(self, data: bytes, columns: list[pa.Array], first_line: int) -> pa.Array:
         """Give the line on which each row starts, where cells hold line breaks, and check the rows that have any."""
-        heights = pa.repeat(1, len(columns[0]))
+        heights = pa.repeat(scalar(1), len(columns[0]))
         for column in columns:
             if count_lines(text_bytes(column)):
-                heights = pc.add(heights, pc.count_substring_regex(column, r"\r\n?|\n").fill_null(0))
+                heights = pc.add(heights, pc.count_substring_regex(column, r"\r\n?|\n").fill_null(scalar(0)))
         starts = pc.subtract(pc.cumulative_sum(heights), heights)
         lines = data.splitlines(keepends=True)
-        is_multiline = pc.greater(heights, 1)
+        is_multiline = pc.greater(heights, scalar(1))
         multiline_starts, multiline_heights = starts.filter(is_multiline), heights.filter(is_multiline)
         for start, height in zip(multiline_starts.to_pylist(), multiline_heights.to_pylist(), strict=True):
             self._check_for_stray_quotes(first_line + start, lines[start : start + height])
-        return pc.add(starts, first_line)
+        return pc.add(starts, scalar(first_line))
 
     def _arrow_columns(self, data: bytes) -> list[pa.Array]:
         names = [str(number) for number in range(self._width)]
@@ -148,8 +149,8 @@ class _BodyParser:
             line += row.height
             end = row.end
         self._text.consume(end)
-        columns = [pa.array([row[index] for row in rows], pa.string()) for index in range(self._width)]
-        return CellBlock.from_text(columns, pa.array(numbers, pa.int64()), malformed)
+        columns = [array_of([row[index] for row in rows], str) for index in range(self._width)]
+        return CellBlock.from_text(columns, array_of(numbers, int), malformed)
 
     def _check_for_stray_quotes(self, first_line: int, lines: list[bytes]) -> None:
         """Refuse a row of several lines if they look like rows of their own.

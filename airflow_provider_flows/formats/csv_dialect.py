@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_flows.formats.text import count_lines, line_at
+from airflow_provider_flows.normalize.conversion import one_value
 
 _MAX_LINES_TO_LOOK_BACK = 1000
 
@@ -69,9 +69,7 @@ class CsvDialect:
             return True
         if self.padded:
             return False
-        offsets = pa.array([0, len(lines)], pa.int32()).buffers()[1]
-        as_one_value = pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(lines)])  # This is no copy.
-        return bool(pc.match_substring_regex(as_one_value, self._grammar.regular_rows)[0].as_py())
+        return bool(pc.match_substring_regex(one_value(lines), self._grammar.regular_rows)[0].as_py())
 
     def _before_open_quote(self, lines: bytes) -> bytes:
         """Cut before the last line that has an odd number of quotes."""

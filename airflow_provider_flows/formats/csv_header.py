@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from airflow_provider_flows.errors import DataError
@@ -72,11 +73,11 @@ class _Sample:
         return self.rows[self.guess.index]
 
     def has_several_columns(self) -> bool:
-        return len(self._table()[0]) > 1
+        return len(self._table[0]) > 1
 
     def score(self) -> tuple[float, int]:
         """The best dialect makes the most rows as wide as the header, and then skips the fewest."""
-        table = self._table()
+        table = self._table
         regular_share = sum(len(row) == len(table[0]) for row in table) / len(table)
         return regular_share, -self.guess.index
 
@@ -98,7 +99,7 @@ class _Sample:
 
     def header_as_wide_as_rows(self) -> Row:
         """Some programs end the header with a delimiter but not the rows, and some do the reverse."""
-        header, *rows = self._table()
+        header, *rows = self._table
         widths = {len(row) for row in rows}
         if widths == {len(header) + 1} and len(rows) > 1 and not any(row[-1] for row in rows):
             return [*header, ""]
@@ -106,8 +107,9 @@ class _Sample:
             return header[:-1]
         return header
 
+    @cached_property
     def _table(self) -> list[Row]:
-        """Give the header and the filled rows below it. Of two possible headers, this takes the later."""
+        """The header and the filled rows below it. Of two possible headers, this takes the later."""
         header, *rows = self.rows[self.guess.alternative or self.guess.index :]
         return [header.cells, *(row.cells for row in rows if filled_cells(row.cells))]
 

@@ -15,6 +15,7 @@ from airflow_provider_flows.formats.headers import SAMPLE_ROWS, FieldNames, Row,
 from airflow_provider_flows.formats.options import FormatOptions
 from airflow_provider_flows.formats.tabular import CellBlock, CellTable, read_table
 from airflow_provider_flows.normalize.batches import BadRow, DecimalComma
+from airflow_provider_flows.normalize.conversion import array_of
 
 try:
     from python_calamine import (
@@ -153,7 +154,7 @@ class _SheetColumn:
         return "unlikely" if self.has_fractions else "likely"
 
     def to_text(self, cells: Sequence[object]) -> pa.Array:
-        return pa.array(map(self.format_cell, cells), pa.string(), size=len(cells))
+        return array_of(list(map(self.format_cell, cells)), str)
 
     def format_cell(self, cell: object) -> str:
         if isinstance(cell, str):

@@ -21,7 +21,7 @@ Row = Sequence[str]
 
 
 def filled_cells(row: Row) -> list[str]:
-    return [cell.strip() for cell in row if cell.strip()]
+    return list(filter(None, map(str.strip, row)))
 
 
 def is_value(cell: str) -> bool:
@@ -101,6 +101,8 @@ def _looks_like_data(row: Row, below: Sequence[Row]) -> bool:
     Years are usual labels, and so are whole numbers such as sizes, except in the first column. So is a rising series
     such as `25%,50%,75%`.
     """
+    if not any(map(is_value, row)):
+        return False
     cells = {index: cell.strip() for index, cell in enumerate(row) if _holds_only_values(below, index)}
     is_numbered_from_zero = len(row) > 1 and list(row) == [str(index) for index in range(len(row))]
     is_series = _rises(row) and not all(map(_rises, below))

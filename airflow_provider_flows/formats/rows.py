@@ -8,6 +8,7 @@ from msgspec import Raw
 
 from airflow_provider_flows.normalize.arrow import all_match, as_text, columns_of, known_type, text_bytes
 from airflow_provider_flows.normalize.batches import Records, cell_format, cell_type
+from airflow_provider_flows.normalize.conversion import scalar
 from airflow_provider_flows.normalize.naming import Path, path_of
 from airflow_provider_flows.normalize.repeated_headers import repeats_in
 
@@ -35,10 +36,11 @@ def _objects(columns: dict[Path, pa.Array]) -> pa.Array:
     members: dict[str, dict[Path, pa.Array]] = {}
     for path, values in columns.items():
         members.setdefault(path[0], {})[path[1:]] = values
-    pieces: list[str | pa.Array] = []
+    pieces: list[pa.Scalar | pa.Array] = []
     for name, inside in members.items():
-        pieces += [f"{',' if pieces else '{'}{json.dumps(name)}:", inside[()] if () in inside else _objects(inside)]
-    return pc.binary_join_element_wise(*pieces, "}", "")
+        label = scalar(f"{',' if pieces else '{'}{json.dumps(name)}:")
+        pieces += [label, inside[()] if () in inside else _objects(inside)]
+    return pc.binary_join_element_wise(*pieces, scalar("}"), scalar(""))
 
 
 def _as_json(field: pa.Field, values: pa.Array) -> pa.Array:
@@ -48,5 +50,5 @@ def _as_json(field: pa.Field, values: pa.Array) -> pa.Array:
         present = set(text_bytes(text).translate(None, _UNESCAPED))
         for character in (chr(code) for code in _ESCAPED if code in present):
             text = pc.replace_substring(text, character, json.dumps(character)[1:-1])
-        text = pc.binary_join_element_wise('"', text, '"', "")
-    return text.fill_null("null")
+        text = pc.binary_join_element_wise(scalar('"'), text, scalar('"'), scalar(""))
+    return text.fill_null(scalar("null"))

@@ -25,6 +25,7 @@ from airflow_provider_flows.formats.totals import has_number, is_total_row
 from airflow_provider_flows.log import pluralize
 from airflow_provider_flows.normalize.arrow import NULL_TEXT, table_of
 from airflow_provider_flows.normalize.batches import BadRow, DecimalComma, cell_field
+from airflow_provider_flows.normalize.conversion import scalar
 from airflow_provider_flows.normalize.json_shape import MAX_COLUMNS
 from airflow_provider_flows.normalize.naming import field_id, replace_nul
 from airflow_provider_flows.normalize.repeated_headers import as_repeat_of
@@ -59,14 +60,15 @@ class CellBlock:
     def from_text(
         cls, columns: Iterable[pa.Array], numbers: range | pa.Array, malformed: Sequence[MalformedRow] = ()
     ) -> Self:
-        return cls([pc.if_else(pc.equal(each, ""), NULL_TEXT, each) for each in columns], as_array(numbers), malformed)
+        columns = [pc.if_else(pc.equal(each, scalar("")), NULL_TEXT, each) for each in columns]
+        return cls(columns, as_array(numbers), malformed)
 
     def __len__(self) -> int:
         return len(self.numbers) + len(self.malformed)
 
     def rows(self, start: int = 0, stop: int | None = None) -> dict[int, Row]:
         """Give a slice of the well-formed rows, by their numbers. An empty cell is ''."""
-        rows = zip(*(column[start:stop].fill_null("").to_pylist() for column in self.columns), strict=True)
+        rows = zip(*([cell or "" for cell in column[start:stop].to_pylist()] for column in self.columns), strict=True)
         return dict(zip(self.numbers[start:stop].to_pylist(), rows, strict=True))
 
     def all_numbers(self) -> list[int]:
@@ -79,7 +81,7 @@ class CellBlock:
 
     def before(self, number: int) -> Self:
         malformed = [row for row in self.malformed if row.number < number]
-        return replace(self.filter(pc.less(self.numbers, number)), malformed=malformed)
+        return replace(self.filter(pc.less(self.numbers, scalar(number))), malformed=malformed)
 
     def reject(self, is_bad: pa.Array, reason: str) -> Self:
         """Move some of the well-formed rows to the malformed ones."""
@@ -89,16 +91,16 @@ class CellBlock:
         return replace(self.filter(pc.invert(is_bad)), malformed=sorted([*self.malformed, *rejected]))
 
     def without_blank_rows(self) -> Self:
-        is_blank = self._where_all(pc.ascii_is_space(column).fill_null(True) for column in self.columns)
+        is_blank = self._where_all(pc.coalesce(pc.ascii_is_space(column), scalar(True)) for column in self.columns)
         return self.filter(pc.invert(is_blank)) if is_blank.true_count else self
 
     def equal_to(self, row: Row) -> pa.Array:
         pairs = zip(self.columns, row, strict=True)
-        return self._where_all(pc.equal(column, cell).fill_null(not cell) for column, cell in pairs)
+        return self._where_all(pc.coalesce(pc.equal(column, scalar(cell)), scalar(not cell)) for column, cell in pairs)
 
     def _where_all(self, conditions: Iterable[pa.Array]) -> pa.Array:
         """Stop evaluating the conditions once no row is left, which is usually after the first."""
-        result = pa.repeat(True, len(self.numbers))
+        result = pa.repeat(scalar(True), len(self.numbers))
         for condition in conditions:
             result = pc.and_(result, condition)
             if not result.true_count:
@@ -175,13 +177,13 @@ def _check_footer(table: CellTable, blocks: Iterable[CellBlock], skip_footer: in
         while sum(map(len, held)) - len(held[0]) >= rows_to_hold:
             yield held.popleft()
 
-    end = list(held) or [CellBlock.from_text([pa.array([], pa.string())] * len(table.header), range(0))]
+    end = list(held) or [CellBlock.from_text([pa.nulls(0, pa.string())] * len(table.header), range(0))]
     if skip_footer:
         end = _without_footer(table, end, skip_footer)
     if skip_footer != 0 and (number := _find_total_row(table, end)):
         footer_rows = sum(len(block) - len(block.before(number)) for block in end)
         reason = _TOTALS_REASON.format(rows=(skip_footer or 0) + footer_rows)
-        end = [block.reject(pc.equal(block.numbers, number), reason) for block in end]
+        end = [block.reject(pc.equal(block.numbers, scalar(number)), reason) for block in end]
     yield from end
 
 

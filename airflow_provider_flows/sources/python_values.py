@@ -13,6 +13,7 @@ from uuid import UUID
 import pyarrow as pa
 
 from airflow_provider_flows.normalize.arrow import format_bytea, format_interval, json_text
+from airflow_provider_flows.normalize.conversion import array_of
 from airflow_provider_flows.normalize.types import widen
 
 
@@ -97,16 +98,17 @@ def format_value(value: object) -> str:
     return conversion_for(type(value)).format(value)
 
 
-def as_typed_text(values: Sequence[object]) -> tuple[str | None, pa.Array]:
-    """Return the type of a column and its values as text. The type is None if all values are null."""
+def as_typed_array(values: Sequence[Any]) -> tuple[str | None, pa.Array]:
+    """Return the type of a column, or None if all of it is null, and its values.
+
+    Integers and booleans stay native, since Arrow prints them as Python does. All others become text.
+    """
     classes = classes_of(values)
     type_ = type_of_values(values, classes)
-    if classes <= {str}:
-        return type_, pa.array(values, pa.string())
-    if classes == {int}:
+    if classes in ({str}, {int}, {bool}):
         try:
-            return type_, pa.array(values, pa.int64()).cast(pa.string())
+            return type_, array_of(values, *classes)
         except OverflowError:
             type_ = "numeric"
     formatter = conversion_for(classes.pop()).format if len(classes) == 1 else format_value
-    return type_, pa.array([None if value is None else formatter(value) for value in values], pa.string())
+    return type_, array_of([None if value is None else formatter(value) for value in values], str)

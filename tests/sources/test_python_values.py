@@ -4,7 +4,7 @@ from uuid import UUID
 
 import pytest
 
-from airflow_provider_flows.sources.python_values import as_typed_text
+from airflow_provider_flows.sources.python_values import as_typed_array
 
 
 @pytest.mark.parametrize(
@@ -22,11 +22,11 @@ from airflow_provider_flows.sources.python_values import as_typed_text
     ],
 )
 def test_values_of_other_drivers_reach_postgres_unchanged(db, value, type_):
-    found, text = as_typed_text([value, None])
+    found, text = as_typed_array([value, None])
     assert (found, text.null_count) == (type_, 1)
     assert db.value(f"SELECT CAST(%s::text AS {found})", [text[0].as_py()]) == value
 
 
 def test_a_nan_inside_a_drivers_list_does_not_become_null():
-    type_, text = as_typed_text([(1.5, None, float("nan"))])
+    type_, text = as_typed_array([(1.5, None, float("nan"))])
     assert (type_, text.to_pylist()) == ("jsonb", ['[1.5,null,"NaN"]'])

@@ -6,8 +6,6 @@ with a million rows or more in a group.
 
 import logging
 
-import pyarrow as pa
-import pyarrow.compute as pc
 from deltalake import DeltaTable, WriterProperties
 
 log = logging.getLogger(__name__)
@@ -21,8 +19,8 @@ _SMALL_FILE_BYTES = FILE_BYTES // 4
 
 def compact_small_files(table: DeltaTable) -> None:
     """Join the small files that appends and merges leave, once there are many. No row changes."""
-    sizes = pa.table(table.get_add_actions())["size_bytes"]
-    if len(sizes.filter(pc.less(sizes, _SMALL_FILE_BYTES))) <= MOST_SMALL_FILES:
+    sizes = table.get_add_actions()["size_bytes"].to_pylist()
+    if sum(size < _SMALL_FILE_BYTES for size in sizes) <= MOST_SMALL_FILES:
         return
     done = table.optimize.compact(target_size=FILE_BYTES, max_concurrent_tasks=1, writer_properties=WRITER_PROPERTIES)
     if done["numFilesRemoved"]:

@@ -16,6 +16,7 @@ from airflow_provider_flows.formats.options import FormatOptions
 from airflow_provider_flows.formats.registry import Format, format_of
 from airflow_provider_flows.normalize.arrow import columns_of, table_of
 from airflow_provider_flows.normalize.batches import BadRow, Records, typed_field
+from airflow_provider_flows.normalize.conversion import scalar
 from airflow_provider_flows.sources.base import Extract, Source
 from airflow_provider_flows.sources.files.storage import Storage, StoredFile
 from airflow_provider_flows.state.source_state import SourceState
@@ -98,6 +99,6 @@ def _with_text(batch: Batch, column: str, text: str) -> Batch:
     if isinstance(batch, BadRow):
         return batch
     table, count = (batch.extra_columns, len(batch.items)) if isinstance(batch, Records) else (batch, batch.num_rows)
-    added = (typed_field(column, "text"), pa.repeat(text, count))
+    added = (typed_field(column, "text"), pa.repeat(scalar(text), count))
     table = table_of([*([] if table is None else columns_of(table)), added], count)
     return replace(batch, extra_columns=table) if isinstance(batch, Records) else table

@@ -4,18 +4,19 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Any, Protocol, TypeVar, cast
 
 import pyarrow as pa
 
 from airflow_provider_flows.errors import ConfigError, DataError
-from airflow_provider_flows.normalize.arrow import ArrowColumn, json_text, table_of
+from airflow_provider_flows.normalize.arrow import ArrowColumn, as_text, json_text, table_of
 from airflow_provider_flows.normalize.batches import BadRow, mixed_field, typed_field
 from airflow_provider_flows.normalize.flatten import BATCH_BYTES, BATCH_CELLS
 from airflow_provider_flows.normalize.naming import field_id, field_ids, replace_nul
 from airflow_provider_flows.normalize.rejects import row_number
 from airflow_provider_flows.normalize.types import is_text, widen
-from airflow_provider_flows.sources.python_values import UnsupportedValue, as_typed_text, format_value, type_of_class
+from airflow_provider_flows.sources.python_values import UnsupportedValue, as_typed_array, format_value, type_of_class
 from airflow_provider_flows.sources.sql.base import SUBQUERY, Session
 
 Result = TypeVar("Result")
@@ -27,6 +28,7 @@ _FIRST_BATCH_ROWS = 100
 # This encloses a value's index in a query, until the driver's own placeholder replaces both.
 VALUE_MARK = "\0"
 _PLACEHOLDERS = {"qmark": "?", "format": "%s", "numeric": ":{}", "named": ":flows{}", "pyformat": "%(flows{})s"}
+_ARROW_TYPES = {"bigint": pa.int64(), "boolean": pa.bool_(), None: pa.string()}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # These drivers search for their placeholders, so they would leave a doubled percent sign doubled.
 _DRIVERS_WITHOUT_PERCENT_ESCAPE = ("mysql.connector", "pymssql")
@@ -112,7 +114,7 @@ class DbApiSession(Session):
         cursor = self._execute(select)
         if not cursor.description:
             raise ConfigError("sql gives no result. It must be one SELECT.")
-        rows = self.call_driver(cursor.fetchmany, _FIRST_BATCH_ROWS)
+        rows = self.fetch(cursor, _FIRST_BATCH_ROWS)
         names = [column[0] for column in cursor.description]
         field_ids([(name, "") for name in names])  # This refuses a repeated name.
         types = dict(zip(names, self.declared_types(cursor, select), strict=True))
@@ -126,7 +128,7 @@ class DbApiSession(Session):
             yield from batches
             rows_read += len(rows)
             size = sum(batch.nbytes for batch in batches if isinstance(batch, pa.Table))
-            rows = self.call_driver(cursor.fetchmany, _next_batch_size(len(rows), len(names), size))
+            rows = self.fetch(cursor, _next_batch_size(len(rows), len(names), size))
         self.active_cursor = None
 
     # Subclasses override the following methods.
@@ -142,23 +144,27 @@ class DbApiSession(Session):
         """Make a call that may wait long for the database."""
         return function(*arguments)
 
+    def fetch(self, cursor: DbApiCursor, size: int) -> Sequence[Row]:
+        return self.call_driver(cursor.fetchmany, size)
+
     def declared_types(self, cursor: DbApiCursor, select: str) -> list[str | None]:
         """Return each column's PostgreSQL type, or None where only its values can tell."""
         return [type_of_class(column[1]) for column in cursor.description or ()]
 
     def column(self, name: str, declared: str | None, values: Sequence[object]) -> ArrowColumn:
-        """Convert one column of a batch to text with a PostgreSQL type."""
+        """Convert one column of a batch, and state its PostgreSQL type."""
         try:
-            found, text = as_typed_text(values)
+            found, array = as_typed_array(values)
         except UnsupportedValue as error:
             raise DataError(
                 f"The driver returns column {name!r} as {error}, which has no PostgreSQL type. Cast it in sql=."
             ) from None
         type_ = widen(declared, found)
         if type_ == "text" and declared and not is_text(declared):
-            return mixed_field(field_id(name)), text
-        field = typed_field(field_id(name), type_) if type_ else pa.field(field_id(name), pa.string())
-        return field, text
+            return mixed_field(field_id(name)), as_text(array)
+        if type_ in _ARROW_TYPES:
+            return pa.field(field_id(name), _ARROW_TYPES[type_]), array.cast(_ARROW_TYPES[type_])
+        return typed_field(field_id(name), str(type_)), as_text(array)
 
     def cancel_query(self, open_connection: Callable[[], DbApiConnection]) -> None:
         """Stop the query of `active_cursor`, if closing the connection would not."""
@@ -182,8 +188,8 @@ class DbApiSession(Session):
         return [*batches, self._table(types, rows[start:])]
 
     def _table(self, types: Mapping[str, str | None], rows: Sequence[Row]) -> pa.Table:
-        columns = list(zip(*rows, strict=True)) or [()] * len(types)
-        converted = [self.column(name, types[name], values) for name, values in zip(types, columns, strict=True)]
+        cells = list(chain.from_iterable(rows))  # Slices of this cost far less than `zip` of so many rows.
+        converted = [self.column(name, types[name], cells[index :: len(types)]) for index, name in enumerate(types)]
         return table_of(converted, len(rows))
 
     def _execute(self, select: str) -> DbApiCursor:

@@ -6,14 +6,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import islice
 from operator import methodcaller
+from typing import cast
 
 import pyarrow as pa
 
 from airflow_provider_flows.incremental import to_utc
 from airflow_provider_flows.normalize.arrow import ArrowColumn
 from airflow_provider_flows.normalize.batches import declared_type
-from airflow_provider_flows.sources.sql.dbapi import VALUE_MARK, DbApiCursor, DbApiSession
+from airflow_provider_flows.sources.sql.dbapi import VALUE_MARK, DbApiCursor, DbApiSession, Row
 from airflow_provider_flows.sources.windows import Bound
 
 # The first pattern that occurs in a column's declaration gives its type.
@@ -36,8 +38,19 @@ class SqliteSession(DbApiSession):
         self.quotes = "``"  # SQLite reads an unknown name in double quotes as a string.
         # Python handles a signal, such as a task's timeout, only while Python code runs. This gives it the chance.
         self.connection.set_progress_handler(lambda: None, _INSTRUCTIONS_BETWEEN_SIGNALS)
-        # SQLite stores any bytes as text. By default, one value that is not UTF-8 would end the whole read.
-        self.connection.text_factory = methodcaller("decode", "utf-8", "surrogateescape")
+
+    def fetch(self, cursor: DbApiCursor, size: int) -> Sequence[Row]:
+        """SQLite stores any bytes as text. The decoder that lets those pass is slow, so it waits for the first."""
+        rows: list[Row] = []
+        try:
+            rows += islice(cast(sqlite3.Cursor, cursor), size)
+        except sqlite3.OperationalError as error:
+            if not str(error).startswith("Could not decode"):
+                raise
+            # The list keeps the rows so far, and the cursor stays on the one that failed.
+            self.connection.text_factory = methodcaller("decode", "utf-8", "surrogateescape")
+            rows += cursor.fetchmany(1)
+        return rows
 
     def value(self, value: object) -> str:
         if isinstance(value, Decimal):

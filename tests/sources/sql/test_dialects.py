@@ -7,7 +7,7 @@ from types import ModuleType, SimpleNamespace
 import pytest
 
 from airflow_provider_flows.errors import DataError, PermanentError, TransientError
-from airflow_provider_flows.normalize.batches import declared_type
+from airflow_provider_flows.normalize.arrow import as_text, known_type
 from airflow_provider_flows.sources.sql.dialects import dbapi_session
 
 
@@ -41,7 +41,7 @@ def read(monkeypatch):
         members = {"__module__": name, "cursor": lambda self: Cursor(columns, rows), "close": lambda self: None}
         with dbapi_session(type("Connection", (), members), "the source", '""') as session:
             [table] = session.batches("SELECT")
-        return [(declared_type(field), table[field.name].to_pylist()) for field in table.schema]
+        return [(known_type(field), as_text(table[field.name]).to_pylist()) for field in table.schema]
 
     return through
 
