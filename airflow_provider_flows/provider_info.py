@@ -137,7 +137,7 @@ def get_provider_info() -> dict[str, Any]:
             "airflow_provider_flows.operators.powerbi.DatasetLink",
         ],
         "task-decorators": [
-            {"name": "flows_extract", "class-name": "airflow_provider_flows.operators.extract_python.flows_extract"}
+            {"name": "flows_extract", "class-name": "airflow_provider_flows.operators.decorator.flows_extract"}
         ],
         "cli": ["airflow_provider_flows.cli.parser.commands"],
         "connection-types": [POWERBI_CONNECTION, REST_CONNECTION],

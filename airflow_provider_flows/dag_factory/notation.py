@@ -3,7 +3,6 @@
 The constructors name the options and validate them, so a new option that is plain data needs no change here.
 """
 
-import difflib
 import re
 from collections.abc import Collection, Iterator
 from datetime import timedelta
@@ -102,8 +101,8 @@ def typed(option: str, value: object, names: Collection[str]) -> tuple[type, Opt
     return getattr(package, name), options
 
 
-def public_names() -> list[str]:
-    return list(vars(package)["__all__"])
+def public_operators() -> list[str]:
+    return [name for name in dir(package) if name.endswith("Operator")]
 
 
 def _public_subclasses(base: type) -> set[str]:
@@ -146,6 +145,8 @@ def as_list(value: object) -> list[object]:
 
 
 def suggest(wrong: object, known: Collection[str]) -> str:
+    import difflib  # Only a mistake needs it.
+
     by_lower_case = {name.lower(): name for name in known}
     close = difflib.get_close_matches(str(wrong).lower(), by_lower_case, n=1, cutoff=0.7)
     if close:

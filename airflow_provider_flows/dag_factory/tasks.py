@@ -10,7 +10,7 @@ from airflow_provider_flows.dag_factory.notation import (
     as_options,
     build,
     convert,
-    public_names,
+    public_operators,
     require_options,
     typed,
 )
@@ -95,7 +95,7 @@ def _endpoint(endpoint: object, options: Options) -> object:
 
 def following_tasks(extract: PlannedTask, listed: object) -> Iterator[PlannedTask]:
     """Each task reads the table that was last written before it, unless it names its own rows."""
-    operators = [name for name in public_names() if name.endswith("Operator") and not name.startswith("Extract")]
+    operators = [name for name in public_operators() if not name.startswith("Extract")]
     inherited = {name: extract.options[name] for name in _INHERITED_OPTIONS if name in extract.options}
     last_table, task_ids = extract.options["table"], {extract.options["task_id"]}
     for item in as_list(listed):

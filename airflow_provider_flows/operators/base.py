@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+import signal
 import threading
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, cast
 
 from airflow.sdk import BaseOperator, BaseOperatorLink
@@ -25,7 +27,6 @@ from airflow_provider_flows.memory import older_objects_frozen
 from airflow_provider_flows.operators.assets import DEFAULT_WAREHOUSE, table_asset
 from airflow_provider_flows.operators.failures import log_failure
 from airflow_provider_flows.operators.links import FlowsLink
-from airflow_provider_flows.operators.unrendered import refuse_templates
 from airflow_provider_flows.pg.identifiers import TableName
 from airflow_provider_flows.state.runs import Run, RunSlot
 from airflow_provider_flows.templates import KeepingTypes, is_literal
@@ -80,6 +81,8 @@ class FlowsOperator(CustomRendering, BaseOperator):
     def execute(self, context: TaskContext) -> Summary:
         with self.translate_errors(), older_objects_frozen():
             if not self._is_rendered:
+                from airflow_provider_flows.operators.unrendered import refuse_templates
+
                 refuse_templates(self)
             self._summary = self.perform(context)
         return self._summary
@@ -92,6 +95,19 @@ class FlowsOperator(CustomRendering, BaseOperator):
         except (FlowsError, TemplateError) as error:
             log_failure(error)
             raise
+
+    def time_left(self, deadline: float | None, now: float) -> timedelta | None:
+        """Hold a task that defers to the `deadline` of its first start. Return what is left, and fail if nothing is.
+
+        Airflow stops its timer while a task is deferred, and starts it again with the whole `execution_timeout`.
+        """
+        if deadline is None:
+            return None
+        if (seconds := deadline - now) <= 0:
+            raise AirflowTaskTimeout(f"The task did not finish within its execution_timeout, {self.execution_timeout}.")
+        if seconds < signal.getitimer(signal.ITIMER_REAL)[0]:
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+        return timedelta(seconds=seconds)
 
     def render_template(self, content: Any, context: Context, jinja_env: Any = None, seen_oids: Any = None) -> Any:
         if not isinstance(content, KeepingTypes):

@@ -1,4 +1,4 @@
-"""Loads the rows of a Python function into a table, as an operator and as `@task.flows_extract`."""
+"""Loads the rows of a Python function into a table."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
-from airflow.sdk.bases.decorator import DecoratedOperator, TaskDecorator, task_decorator_factory
 from airflow.sdk.exceptions import AirflowException
 
 from airflow_provider_flows.errors import ConfigError
@@ -64,7 +63,7 @@ class ExtractPythonOperator(IncrementalOperator):
 
         if not isinstance(self.op_kwargs, Mapping):
             raise ConfigError(f"op_kwargs takes a dict, not {type(self.op_kwargs).__name__}.")
-        start_name, end_name = _bound_names(self.incremental)
+        start_name, end_name = bound_names(self.incremental)
 
         def read(window: Window) -> object:
             bounds = {start_name: window.start, end_name: window.end}
@@ -95,7 +94,7 @@ class ExtractPythonOperator(IncrementalOperator):
 
     def _check_bounds(self, incremental: Incremental) -> None:
         signature = inspect.signature(self.python_callable)
-        start_name, end_name = _bound_names(incremental)
+        start_name, end_name = bound_names(incremental)
         for name in (start_name, end_name) if incremental.window else (start_name,):
             if not _accepts(signature, name):
                 raise ConfigError(
@@ -120,37 +119,7 @@ class ExtractPythonOperator(IncrementalOperator):
         return json.dumps(asked, default=describe, skipkeys=True)
 
 
-class _DecoratedExtractOperator(DecoratedOperator, ExtractPythonOperator):  # type: ignore[misc]
-    """The operator behind `@task.flows_extract`."""
-
-    custom_operator_name = "@task.flows_extract"
-    template_fields = ExtractPythonOperator.template_fields
-    shallow_copy_attrs = ExtractPythonOperator.shallow_copy_attrs
-
-    def __init__(
-        self, *, python_callable: Function, op_args: Collection[object], op_kwargs: Mapping[str, object], **kwargs: Any
-    ) -> None:
-        # Airflow checks the call's arguments against the signature, and does not know that the bounds come later.
-        signature = inspect.signature(python_callable)
-        later = list(signature.parameters)[len(op_args) :]
-        bounds = {name: None for name in _bound_names(kwargs.get("incremental")) if name in later}
-        super().__init__(
-            python_callable=python_callable,
-            op_args=op_args,
-            op_kwargs={**bounds, **op_kwargs},
-            kwargs_to_upstream={"python_callable": python_callable, "op_args": op_args, "op_kwargs": op_kwargs},
-            **kwargs,
-        )
-
-
-def flows_extract(python_callable: Function | None = None, **kwargs: Any) -> TaskDecorator:
-    """Turn a function into an `ExtractPythonOperator`. Airflow offers this as `@task.flows_extract`."""
-    # Airflow would infer this from the function's annotation, but the task returns a summary and not the rows.
-    kwargs.setdefault("multiple_outputs", False)
-    return task_decorator_factory(python_callable, decorated_operator_class=_DecoratedExtractOperator, **kwargs)
-
-
-def _bound_names(incremental: object) -> tuple[str, str]:
+def bound_names(incremental: object) -> tuple[str, str]:
     if isinstance(incremental, Incremental):
         return incremental.param or "start", incremental.end_param or "end"
     return "start", "end"

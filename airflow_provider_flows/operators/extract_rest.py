@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
@@ -10,7 +9,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from airflow.sdk import XComArg, conf
-from airflow.sdk.exceptions import AirflowTaskTimeout
 
 from airflow_provider_flows.compat import ResolveMixin, is_unmapped
 from airflow_provider_flows.errors import ConfigError, TransientError
@@ -138,9 +136,7 @@ class ExtractRestOperator(ResumableOperator):
     ) -> Summary:
         """Airflow stores this method's name and arguments while a task is deferred, so they never change."""
         with self.translate_errors(), older_objects_frozen():
-            # Airflow has started its timer again, with the whole `execution_timeout`.
-            if (left := self._time_left(deadline)) and left.total_seconds() < signal.getitimer(signal.ITIMER_REAL)[0]:
-                signal.setitimer(signal.ITIMER_REAL, left.total_seconds())
+            self.time_left(deadline, time.time())
             self._summary = self._read_or_defer(context, deadline, fresh_starts, stalled_since)
         return self._summary
 
@@ -168,15 +164,8 @@ class ExtractRestOperator(ResumableOperator):
             trigger=TimeDeltaTrigger(delay),
             method_name="read_on",
             kwargs={"deadline": deadline, "fresh_starts": self.fresh_starts, "stalled_since": stalled_since},
-            timeout=self._time_left(deadline),
+            timeout=self.time_left(deadline, time.time()),
         )
-
-    def _time_left(self, deadline: float | None) -> timedelta | None:
-        if deadline is None:
-            return None
-        if (seconds := deadline - time.time()) <= 0:
-            raise AirflowTaskTimeout(f"The task did not finish within its execution_timeout, {self.execution_timeout}.")
-        return timedelta(seconds=seconds)
 
     def rendered_options(self, context: TaskContext) -> WriteOptions:
         options = super().rendered_options(context)

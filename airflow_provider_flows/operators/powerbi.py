@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, ClassVar, Generic, Literal, NoReturn, TypeVar, Unpack, cast, get_args
 
 from airflow.sdk import BaseOperator, BaseOperatorLink, conf
-from airflow.sdk.exceptions import AirflowNotFoundException, AirflowTaskTimeout
+from airflow.sdk.exceptions import AirflowNotFoundException
 
 from airflow_provider_flows.destinations.postgres.options import WriteMode
 from airflow_provider_flows.destinations.powerbi.definitions import DataType
@@ -96,10 +96,7 @@ class PowerBIOperator(FlowsOperator):
 
 
 class DeferrablePowerBIOperator(PowerBIOperator, Generic[State]):
-    """Defers the task instead of waiting for long, and applies `execution_timeout` to the task as a whole.
-
-    Airflow restarts its own timer at each resume and stops it in between, so the deadline travels with the deferral.
-    """
+    """Defers the task instead of waiting for long, and applies `execution_timeout` to the task as a whole."""
 
     rate_limit_hint: ClassVar[str]
 
@@ -132,7 +129,7 @@ class DeferrablePowerBIOperator(PowerBIOperator, Generic[State]):
 
     def defer_to(self, trigger: BaseTrigger, **kwargs: object) -> NoReturn:
         kwargs["deadline"] = self._deadline
-        self.defer(trigger=trigger, method_name="resume", kwargs=kwargs, timeout=self._time_left())
+        self.defer(trigger=trigger, method_name="resume", kwargs=kwargs, timeout=self.time_left(self._deadline, _now()))
 
     def _run(
         self, context: TaskContext, state: State | None, deadline: float | None, rate_limited_since: float | None
@@ -143,7 +140,7 @@ class DeferrablePowerBIOperator(PowerBIOperator, Generic[State]):
         if deadline is None and self.execution_timeout:
             deadline = _now() + self.execution_timeout.total_seconds()
         self._deadline = deadline
-        self._time_left()
+        self.time_left(self._deadline, _now())
         try:
             with self.open_workspace(deferrable=self.deferrable) as workspace:
                 return self.run_from(state, workspace, context)
@@ -163,15 +160,6 @@ class DeferrablePowerBIOperator(PowerBIOperator, Generic[State]):
         if since and _now() - since > RATE_LIMIT_SECONDS:
             raise TransientError(f"Power BI has answered 429 for two hours. {self.rate_limit_hint}")
         self.defer_to(TimeDeltaTrigger(timedelta(seconds=wait.seconds)), state=state, rate_limited_since=since)
-
-    def _time_left(self) -> timedelta | None:
-        """Return what is left of `execution_timeout`, and fail if nothing is."""
-        if self._deadline is None:
-            return None
-        seconds = self._deadline - _now()
-        if seconds <= 0:
-            raise AirflowTaskTimeout(f"The task did not finish within its execution_timeout, {self.execution_timeout}.")
-        return timedelta(seconds=seconds)
 
 
 def _now() -> float:

@@ -34,7 +34,6 @@ from airflow_provider_flows.operators.assets import table_asset
 from airflow_provider_flows.operators.base import ROW_COUNTS, FlowsOperator, Summary, TaskContext
 from airflow_provider_flows.operators.lineage import DatabaseTable, LineageItem
 from airflow_provider_flows.pg.identifiers import TableName
-from airflow_provider_flows.sources.rest.paginators import check_expression
 from airflow_provider_flows.state.runs import digest
 from airflow_provider_flows.steps.base import Step
 from airflow_provider_flows.steps.definitions import Filter
@@ -307,6 +306,8 @@ def _fingerprint(options: object) -> str:
 
 
 def _check_deleted_when(expression: object) -> None:
+    from airflow_provider_flows.sources.rest.paginators import check_expression
+
     if not isinstance(expression, str):
         raise ConfigError(f"""deleted_when takes JMESPath, such as "status == 'deleted'", not {expression!r}.""")
     check_expression("deleted_when", expression)

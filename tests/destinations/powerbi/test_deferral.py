@@ -2,11 +2,13 @@
 
 import json
 import math
+import signal
 from datetime import timedelta
 from importlib import import_module
 
 import pytest
 from airflow.sdk.exceptions import AirflowTaskTimeout, TaskDeferred
+from airflow.sdk.execution_time.timeout import timeout
 
 from airflow_provider_flows import RefreshDatasetOperator
 from airflow_provider_flows.errors import TransientError
@@ -41,6 +43,14 @@ def test_execution_timeout_bounds_all_the_waits_of_a_push_together(db, powerbi):
     assert second.timeout <= HOUR - timedelta(seconds=2000)
     with pytest.raises(AirflowTaskTimeout, match="execution_timeout"):
         resume(powerbi, second, numbers(1), **options)
+
+
+def test_a_resumed_task_has_only_the_rest_of_its_execution_timeout(db, powerbi):
+    powerbi.faults.append(Fault("POST", "/rows", times=1, status=429, retry_after=2000))
+    first = start_deferring(numbers(1), execution_timeout=HOUR)
+    with timeout(HOUR.total_seconds()):
+        resume(powerbi, first, numbers(1), seconds=2000, execution_timeout=HOUR)
+        assert 0 < signal.getitimer(signal.ITIMER_REAL)[0] <= 1600
 
 
 def test_without_execution_timeout_a_deferral_has_no_timeout(model):
