@@ -16,7 +16,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from airflow_provider_flows.cli.output import Screen, escape_control_codes
 from airflow_provider_flows.cli.runner import command
-from airflow_provider_flows.hooks.rest import RestApiHook
+from airflow_provider_flows.hooks.api import ApiConnection
 from airflow_provider_flows.sources.rest.consent import Consent
 from airflow_provider_flows.sources.rest.oauth2 import RefreshTokenLogin
 from airflow_provider_flows.sources.rest.settings import AirflowConnection
@@ -48,7 +48,7 @@ def authorize(args: Namespace) -> None:
 
 
 def _authorize(args: Namespace, say: Callable[[str], None]) -> Authorized:
-    hook = RestApiHook(args.conn_id)
+    hook = ApiConnection(args.conn_id)
     settings = hook.settings
     if settings.auth != "oauth2_refresh":
         raise settings.error("a user's consent is for connections whose `auth` is oauth2_refresh.")

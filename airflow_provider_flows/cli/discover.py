@@ -10,7 +10,6 @@ import yaml
 
 from airflow_provider_flows.cli.output import Screen
 from airflow_provider_flows.cli.runner import UsageError, command
-from airflow_provider_flows.dag_factory.notation import Options
 from airflow_provider_flows.dag_factory.slots import HOUR, PERIODS, format_minutes
 from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.hooks.databases import connection_type, sessions_for
@@ -34,12 +33,12 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def _show_yaml(screen: Screen, file: Options) -> None:
+def _show_yaml(screen: Screen, file: dict[str, object]) -> None:
     print(_HEADER + yaml.dump(file, Dumper=_Dumper, sort_keys=False, width=sys.maxsize, allow_unicode=True), end="")
 
 
 @command(_show_yaml)
-def discover(args: Namespace) -> Options:
+def discover(args: Namespace) -> dict[str, object]:
     kind = connection_type(args.conn_id)
     if kind not in QUERIES_BY_CONNECTION_TYPE:
         raise UsageError(
@@ -83,9 +82,9 @@ def _plain(name: str) -> str:
     return re.sub(r"\W", "_", snake(name))
 
 
-def _table_options(schema: str, table: SourceTable) -> Options:
+def _table_options(schema: str, table: SourceTable) -> dict[str, object]:
     stored = dict(zip(table.columns, assign_names(map(field_id, table.columns), {}, "snake").values(), strict=True))
-    options: Options = {"source_table": _without_templates(f"{schema}.{table.name}")}
+    options: dict[str, object] = {"source_table": _without_templates(f"{schema}.{table.name}")}
     if "." in schema + table.name or table.name.endswith("\n"):  # source_table splits at dots, and Jinja trims it.
         options = {"sql": _without_templates(f"SELECT * FROM {table.quoted}")}
     if key := [stored[name] for name in table.key]:

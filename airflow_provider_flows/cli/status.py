@@ -8,7 +8,6 @@ from typing import Literal
 
 from airflow_provider_flows.cli.output import Screen, format_seconds
 from airflow_provider_flows.cli.runner import PartialResultError, UsageError, command, connect_warehouse
-from airflow_provider_flows.destinations.powerbi.push.ledger import forget_pushes
 from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.log import pluralize
 from airflow_provider_flows.state.migrate import ensure_state, state_table_exists
@@ -221,6 +220,9 @@ def reset(args: Namespace) -> ResetResult:
             if has_cursors:
                 cursors = (ask_for_resync if args.resync else forget_state)(connection, args.table)
             if has_pushes:
+                # It brings Power BI's client along, which `status` would wait for.
+                from airflow_provider_flows.destinations.powerbi.push.ledger import forget_pushes
+
                 pushes = forget_pushes(connection, args.table)
             if retires:
                 retire(connection, args.table)

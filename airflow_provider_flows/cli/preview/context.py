@@ -1,6 +1,6 @@
 """Finds a DAG's task and renders it as a manual run would, without any record in Airflow's database."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -11,6 +11,7 @@ from airflow.sdk import DAG, Context, timezone
 
 from airflow_provider_flows.compat import (
     dag_bundle_paths,
+    file_of_dag,
     manual_data_interval,
     parse_dags,
     run_params,
@@ -51,7 +52,7 @@ class _FakeTaskInstance:
 
 
 def find_task(dag_id: str, task_id: str, dag_file: str | None) -> PreviewableTask:
-    """Parse the DAG's file, or else all DAG bundles, and return the task."""
+    """Parse the DAG's file, and return the task."""
     dag = find_dag(dag_id, dag_file)
     task = dag.task_dict.get(task_id)
     if isinstance(task, PreviewableTask):
@@ -105,7 +106,7 @@ def render_task(
 def find_dag(dag_id: str, dag_file: str | None) -> DAG:
     known_ids: set[str] = set()
     import_errors: dict[str, str] = {}
-    for path, import_root in _search_paths(dag_file):
+    for path, import_root in _search_paths(dag_id, dag_file):
         dags, errors = parse_dags(path, import_root)
         if dag_id in dags:
             return dags[dag_id]
@@ -119,11 +120,17 @@ def find_dag(dag_id: str, dag_file: str | None) -> DAG:
     raise ConfigError(message)
 
 
-def _search_paths(dag_file: str | None) -> Iterable[tuple[Path, Path]]:
-    """Return each file or folder to parse, with the folder from which its DAGs may import."""
-    if not dag_file:
-        return ((path, path) for path in dag_bundle_paths())
-    path = Path(dag_file).absolute()
-    if not path.exists():
-        raise ConfigError(f"There is no file {dag_file}. Check --dagfile-path.")
-    return [(path, path.parent)]
+def _search_paths(dag_id: str, dag_file: str | None) -> Iterator[tuple[Path, Path]]:
+    """Yield each file or folder to parse, with the folder from which its DAGs may import."""
+    if dag_file:
+        path = Path(dag_file).absolute()
+        if not path.exists():
+            raise ConfigError(f"There is no file {dag_file}. Check --dagfile-path.")
+        yield path, path.parent
+        return
+    known_file = file_of_dag(dag_id)
+    for bundle in dag_bundle_paths():
+        # A bundle may have hundreds of files. The DAG is most likely where Airflow last found it.
+        if known_file and (bundle / known_file).is_file():
+            yield bundle / known_file, bundle
+        yield bundle, bundle

@@ -22,7 +22,7 @@ from airflow_provider_flows.formats.base import NamedStream
 from airflow_provider_flows.formats.compression import is_gzip, is_zip, unpack
 from airflow_provider_flows.formats.exact_json import as_records, decode, encode
 from airflow_provider_flows.formats.expressions import compile_expression
-from airflow_provider_flows.hooks.rest import RestApiHook
+from airflow_provider_flows.hooks.api import ApiConnection
 from airflow_provider_flows.http.redaction import MASK, masked
 from airflow_provider_flows.normalize.batches import Records
 from airflow_provider_flows.operators.extract_rest import ExtractRestOperator
@@ -104,7 +104,7 @@ class FirstPage(Source):
 
 def extract_endpoint(conn_id: str, endpoint: Endpoint, report: ApiReport) -> Extract:
     """Make one request, whatever its response says about further pages, and read it as the suggestion would."""
-    with closing(RestApiHook(conn_id).create_client(retries=0)) as client:
+    with closing(ApiConnection(conn_id).create_client(retries=0)) as client:
         for values in (endpoint.json, endpoint.data, endpoint.headers):
             client.secrets.add_named(values)
         request = build_request(client, endpoint, {}, {})
