@@ -1,7 +1,7 @@
 """A user's function as a source of rows."""
 
 import socket
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from contextlib import closing, contextmanager
 from datetime import date
 from urllib.error import URLError
@@ -13,13 +13,13 @@ from airflow_provider_flows.errors import DataError, FlowsError, TransientError,
 from airflow_provider_flows.normalize.batches import Records
 from airflow_provider_flows.sources.base import Extract, Source
 from airflow_provider_flows.sources.cursor_scan import CursorScan
-from airflow_provider_flows.sources.python_rows import DataFrame, Item, to_batches
+from airflow_provider_flows.sources.python_rows import MAPPINGS, DataFrame, Item, to_batches
 from airflow_provider_flows.sources.watermarks import IncrementalRun, Watermarks
 from airflow_provider_flows.sources.windows import Window
 from airflow_provider_flows.state.coverage import Coverage
 from airflow_provider_flows.state.source_state import SourceState
 
-_ITEM_CLASSES = (dict, Mapping, DataFrame)
+_ITEM_CLASSES = (*MAPPINGS, DataFrame)
 _NETWORK_ERRORS = (
     ConnectionError,
     TimeoutError,
@@ -82,10 +82,14 @@ class PythonSource(Source):
     def _items(self, window: Window, scan: CursorScan | None) -> Generator[Item, None, None]:
         """Call the function, and yield each of its dicts and data frames."""
         result = self._read(Window(None, None) if window.start is None else window)
+        is_lazy = not isinstance(result, Sized)
         for part in self._parts(result, "returned"):
-            if scan and not isinstance(result, Sized):
+            if scan and is_lazy:
                 # A generator may ask its source for more at any point, so each part counts as a response.
                 scan.count_response((), _count_rows(part))
+            if isinstance(part, dict):
+                yield part
+                continue
             for item in self._parts(part, "gave"):
                 if not isinstance(item, _ITEM_CLASSES):
                     raise self._not_rows("gave", part, f" of {type(item).__name__}")
@@ -124,7 +128,7 @@ class PythonSource(Source):
 
 def _count_rows(part: object) -> int:
     """A part that does not tell its length counts as empty, which only keeps a watermark further back."""
-    if isinstance(part, dict | Mapping):
+    if isinstance(part, MAPPINGS):
         return 1
     return len(part) if isinstance(part, Sized) else 0
 

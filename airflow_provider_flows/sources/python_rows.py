@@ -35,6 +35,8 @@ from airflow_provider_flows.sources.python_values import (
 
 Row = dict[str, object]
 
+MAPPINGS = (dict, Mapping)  # `isinstance` finds a dict many times faster under its own class.
+
 _FIRST_BATCH_ROWS = 100
 _MAX_BATCH_ROWS = 1000
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
@@ -61,7 +63,7 @@ def to_batches(items: Iterable[Item]) -> Iterator[Records | pa.Table]:
     limit = _FIRST_BATCH_ROWS
     try:
         for item in items:
-            if isinstance(item, dict | Mapping):
+            if isinstance(item, MAPPINGS):
                 rows.append(_copy_mapping(item))
                 if len(rows) >= limit:
                     records = _to_records(rows)
@@ -92,9 +94,9 @@ def _copy_mapping(mapping: Mapping[str, object]) -> Row:
 
 def _copy_value(value: object) -> object:
     """Return a copy that is made of dicts, lists and scalars."""
-    if isinstance(value, dict | Mapping):
+    if isinstance(value, MAPPINGS):
         return _copy_mapping(value)
-    if isinstance(value, list | tuple | Set):
+    if isinstance(value, (list, tuple, Set)):
         items = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
         return [item if type(item) in _ENCODED_CLASSES else _copy_value(item) for item in items]
     if isinstance(value, Enum):
@@ -128,7 +130,9 @@ class _FieldTypes:
         self.encode_exactly = True  # Whether the encoder can take the rows as they are.
 
     def inspect_objects(self, objects: Sequence[Row], path: Path) -> None:
-        keys = dict.fromkeys(chain.from_iterable(objects))
+        keys: Row = {}
+        for each in objects:
+            keys |= each
         for key in keys:
             if not isinstance(key, str):
                 place = f"Field {_dotted(path)!r}" if path else "A row"

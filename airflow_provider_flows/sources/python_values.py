@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import reduce
-from operator import methodcaller
 from types import NoneType
 from typing import Any
 from uuid import UUID
@@ -84,9 +83,9 @@ def type_of_values(values: Sequence[object], classes: set[type]) -> str | None:
     return reduce(widen, types, None)
 
 
-def utc_offsets(values: Sequence[object], cls: type) -> set[timedelta | None]:
+def utc_offsets(values: Sequence[object], cls: Any) -> set[timedelta | None]:
     """Return the offsets of the values of that class, which is a kind of `datetime` or `time`."""
-    return set(map(methodcaller("utcoffset"), [value for value in values if type(value) is cls]))
+    return set(map(cls.utcoffset, [value for value in values if type(value) is cls]))
 
 
 def classes_of(values: Sequence[object]) -> set[type]:
