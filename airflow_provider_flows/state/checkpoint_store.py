@@ -15,7 +15,7 @@ import pyarrow as pa
 from airflow_provider_flows.pg.connection import Connection, Warehouse, fetch_value
 from airflow_provider_flows.state.overlap import RunningLoad
 from airflow_provider_flows.state.runs import Run, digest
-from airflow_provider_flows.state.sealing import Seal
+from airflow_provider_flows.state.sealing import Seal, derive_key
 
 CHUNK_BYTES = 4 << 20
 KEEP_FOR = timedelta(days=1)
@@ -104,7 +104,7 @@ class CheckpointStore:
 
     @cached_property
     def _seal(self) -> Seal:
-        return Seal(self._secret(), salt=f"_flows.checkpoints {self._columns['task']}")
+        return Seal(derive_key(self._secret(), salt=f"_flows.checkpoints {self._columns['task']}"))
 
     def read(self, found: Found) -> Iterator[bytes]:
         query = "SELECT data FROM _flows.checkpoint_chunks WHERE checkpoint = %s AND number = %s"
