@@ -1,7 +1,6 @@
 """JMESPath over a response, with exact numbers. A plain path decodes only what it leads to."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
@@ -56,6 +55,7 @@ class Expression:
         self.iterates = first_loop is not None
         self.iterates_array = first_loop not in (None, "value_projection")
         self.names = frozenset(_field_names(self._tree))
+        self._has_wildcard = "@" in text or "*" in text
         loop = _only_loop(self._tree)
         self.maps = self.is_path or loop.get("type") == "projection"
         self.filters = loop.get("type") == "filter_projection"
@@ -83,16 +83,12 @@ class Expression:
         """Say whether the result may depend on the elements of the array at this path."""
         if self.is_path:
             shared = min(len(array), len(self.path))
-            return self.path[:shared] == array[:shared] and not any(
-                isinstance(each, str) for each in self.path[shared:][:1]
-            )
+            # An array has no members, so a path that goes on from it with a name reads none of its elements.
+            goes_on_by_name = shared < len(self.path) and isinstance(self.path[shared], str)
+            return self.path[:shared] == array[:shared] and not goes_on_by_name
         if not array:
             return bool(self._tree["type"] != "literal")
         return array[-1] in self.names or self._has_wildcard
-
-    @property
-    def _has_wildcard(self) -> bool:
-        return bool(re.search("[@*]", self.text))
 
     def _interpret(self, document: object, interpreter: TreeInterpreter) -> object:
         if self._tree["type"] == "literal":

@@ -98,4 +98,4 @@ class DiscardedRejects(Rejects):
     def remove(
         self, batch: pa.Table, bad: pa.Array | pa.ChunkedArray, column: str | None, reason: str | Sequence[str]
     ) -> pa.Table:
-        return batch.filter(pc.invert(contiguous(bad).fill_null(False)))
+        return batch.filter(pc.invert(contiguous(bad).fill_null(scalar(False))))

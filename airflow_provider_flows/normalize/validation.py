@@ -33,8 +33,6 @@ _ISO_PATTERNS = {
     "timestamp": f"{patterns.ISO_TIMESTAMP}|{patterns.ISO_DATE}",
     "timestamptz": f"{patterns.ISO_TIMESTAMPTZ}|{patterns.ISO_TIMESTAMP}|{patterns.ISO_DATE}",
 }
-
-
 # The text that may join a column whose type was inferred. It is what inference would read as that type, or what
 # converts to it without a guess.
 INFERRED_PATTERNS = {

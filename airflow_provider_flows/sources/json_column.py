@@ -9,14 +9,7 @@ from psycopg import sql
 
 from airflow_provider_flows.errors import ConfigError, MissingTableError
 from airflow_provider_flows.normalize.batches import Records, as_raw_record, typed_field
-from airflow_provider_flows.normalize.naming import (
-    LOAD_ID,
-    VALID_FROM,
-    VALID_TO,
-    Path,
-    field_id,
-    path_of,
-)
+from airflow_provider_flows.normalize.naming import LOAD_ID, VALID_FROM, VALID_TO, Path, field_id, path_of
 from airflow_provider_flows.normalize.types import JSON_TYPES, base_type
 from airflow_provider_flows.pg.catalog import describe
 from airflow_provider_flows.pg.connection import Connection, Warehouse, execute, fetch_value, transaction
@@ -35,6 +28,8 @@ _OLDEST_LOAD_FIRST = """(SELECT *, row_number() OVER () AS _flows_order FROM {ta
 LEFT JOIN (SELECT load_id::text, max(started_at) FROM _flows.loads WHERE table_name = {name} GROUP BY 1) AS l (id, at)
   ON l.id = s._load_id::text
 ORDER BY l.at NULLS FIRST, s._flows_order"""
+_KEYS_SHOWN = 50
+_MOST_PAIRS = 50  # A function of PostgreSQL takes at most 100 arguments.
 
 
 @dataclass(kw_only=True)
@@ -151,10 +146,6 @@ class JsonColumnSource(Source):
 def _page(lines: bytearray, schema: pa.Schema) -> Records:
     records, *others = csv_columns(lines, [pa.binary(), *schema.types], _DELIMITER, _QUOTE)
     return Records(records.to_pylist(), pa.Table.from_arrays(others, schema=schema) if others else None)
-
-
-_KEYS_SHOWN = 50
-_MOST_PAIRS = 50  # A function of PostgreSQL takes at most 100 arguments.
 
 
 def _only_fields(value: sql.Composable, fields: Sequence[Path]) -> sql.Composable:

@@ -52,6 +52,23 @@ def test_an_integer_past_bigint_makes_the_column_numeric(db):
     assert db.column("SELECT n FROM raw.t") == [2**63 - 1, None, 2**63]
 
 
+@pytest.mark.parametrize("large", [2**63, -(2**63) - 1, 10**30])
+def test_an_integer_past_bigint_may_come_after_many_that_fit(db, large):
+    numbers = [*range(900), None, large, *range(300)]
+    load([{"id": index, "n": number} for index, number in enumerate(numbers)])
+    assert db.column("SELECT n FROM raw.t ORDER BY id") == numbers
+
+
+def test_fields_may_appear_and_change_their_kind_anywhere_in_a_batch(db):
+    records = [{"id": index, "o": {"s": f"東京{index}"} if index % 3 else None} for index in range(1500)]
+    records[700]["o"] = {"s": "", "late": False}
+    records[1200]["o"] = "none"
+    load(records)
+    objects = [each["o"] if isinstance(each["o"], dict) else {} for each in records]
+    expected = [("none" if n == 1200 else None, each.get("s"), each.get("late")) for n, each in enumerate(objects)]
+    assert db.rows("SELECT o, o__s, o__late FROM raw.t ORDER BY id") == expected
+
+
 def test_nul_is_replaced_and_counted_in_text_and_in_jsonb(db):
     summary = load(
         r'[{"id": 1, "note": "a\u0000b", "meta": {"k": "\u0000"}, "path": "c:\\u0000", "list": ["\u0000", "\\u0000"]}]'

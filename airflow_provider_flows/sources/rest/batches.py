@@ -43,12 +43,10 @@ def batches_of(
 
 
 def _own_batches(page: Page) -> Iterator[Batch]:
-    if page.content is None:
-        yield Records(page.records, types=page.types)
-    elif page.is_selected:
+    if page.content is not None and page.is_selected:
         yield from page.content
     else:
-        yield from (batch for batch in page.content if isinstance(batch, BadRow))
+        yield from (batch for batch in page.content or () if isinstance(batch, BadRow))
         yield Records(page.records, types=page.types)
 
 
