@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from airflow_provider_flows.incremental import NUMBER, parse_watermark, to_instant
 from airflow_provider_flows.normalize.arrow import as_text, known_type, only_matching
 from airflow_provider_flows.normalize.batches import POSITION
+from airflow_provider_flows.normalize.conversion import from_numpy, to_numpy
 from airflow_provider_flows.normalize.normalizer import NormalizedTable
 from airflow_provider_flows.normalize.spool import Spool
 from airflow_provider_flows.sources.windows import Window
@@ -78,7 +79,7 @@ class CursorScan:
             counters = only_matching(text, NUMBER) if paginated else None
             if counters is not None and counters.null_count < len(counters):
                 self._note_order(counters)
-                self._note_first_responses(counters, batch[POSITION].to_numpy(), paginated)
+                self._note_first_responses(counters, to_numpy(batch[POSITION]), paginated)
 
     def _locate_windows(self, table: NormalizedTable) -> None:
         if len(self._window_changes) > 1:
@@ -87,7 +88,7 @@ class CursorScan:
             self.window_starts = list(zip(starts, numbers, strict=True))
 
     def _note_order(self, counters: pa.Array) -> None:
-        numbers = counters.drop_null().cast(pa.float64()).to_numpy()
+        numbers = to_numpy(counters.drop_null().cast(pa.float64()))
         if np.any(np.diff(numbers, prepend=self._last_counter) < 0):
             self.is_ascending = False
         self._last_counter = numbers[-1]
@@ -131,7 +132,7 @@ def split_at(batches: Iterable[pa.Table], positions: Sequence[int]) -> Iterator[
     """Yield the same rows, with a new batch at each of these places in the source."""
     boundaries = np.array(positions, np.int64)
     for batch in batches:
-        sections = np.searchsorted(boundaries, batch[POSITION].to_numpy(), side="right")
+        sections = np.searchsorted(boundaries, to_numpy(batch[POSITION]), side="right")
         for start, end in pairwise([0, *(np.flatnonzero(np.diff(sections)) + 1), batch.num_rows]):
             yield batch.slice(start, end - start)
 
@@ -141,5 +142,5 @@ def count_before(positions: np.ndarray, rows: Spool) -> pa.Array:
     order = np.argsort(positions, kind="stable")
     ascending, passed = positions[order], np.zeros(len(positions) + 1, np.int64)
     for _, others in rows.column(POSITION):
-        np.add.at(passed, np.searchsorted(ascending, others.to_numpy(), side="right"), 1)
-    return pa.array(passed.cumsum()[np.argsort(order)])
+        np.add.at(passed, np.searchsorted(ascending, to_numpy(others), side="right"), 1)
+    return from_numpy(passed.cumsum()[np.argsort(order)])

@@ -16,6 +16,7 @@ from airflow_provider_flows.formats.expressions import ConditionInterpreter, Exp
 from airflow_provider_flows.incremental import NUMBER
 from airflow_provider_flows.normalize.arrow import as_text, columns_of, known_type, storable
 from airflow_provider_flows.normalize.batches import Records
+from airflow_provider_flows.normalize.conversion import array_of, scalar, to_numpy
 from airflow_provider_flows.normalize.naming import natural_name, path_of
 from airflow_provider_flows.normalize.types import FLOAT_TYPES, INTEGER_TYPES, JSON_TYPES, base_type
 
@@ -49,10 +50,12 @@ class TombstoneCondition:
             self._has_warned = True
             log.warning("deleted_when names none of the source's columns.")
         members = [_json_member(name, *storable(*column)) for name, column in columns.items()]
-        records = pc.binary_join_element_wise(*members, ",") if members else pa.repeat("", batch.num_rows)
+        records = (
+            pc.binary_join_element_wise(*members, scalar(",")) if members else pa.repeat(scalar(""), batch.num_rows)
+        )
         distinct = records.dictionary_encode()
         results = [self._is_true_of(f"{{{each}}}".encode()) for each in distinct.dictionary.to_pylist()]
-        return np.asarray(pa.array(results, pa.bool_()).take(distinct.indices), bool)
+        return np.array(results, bool)[to_numpy(distinct.indices)]
 
     def _named_part(self, record: msgspec.Raw | bytes) -> bytes:
         try:
@@ -119,8 +122,8 @@ def _json_member(name: str, field: pa.Field, values: pa.Array) -> pa.Array:
         text if is_json and text.lower().lstrip("-") not in ("nan", "inf", "infinity") else _quoted(text)
         for text in distinct.dictionary.to_pylist()
     ]
-    written = pa.array(texts, pa.string()).take(distinct.indices).fill_null("null")
-    return pc.binary_join_element_wise(_quoted(name), written, ":")
+    written = array_of(texts, str).take(distinct.indices).fill_null(scalar("null"))
+    return pc.binary_join_element_wise(scalar(_quoted(name)), written, scalar(":"))
 
 
 def _quoted(text: str) -> str:

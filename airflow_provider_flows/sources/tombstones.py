@@ -12,6 +12,7 @@ import pyarrow as pa
 from airflow_provider_flows.errors import ConfigError, PermanentError
 from airflow_provider_flows.normalize.arrow import as_text, table_of, with_column
 from airflow_provider_flows.normalize.batches import POSITION, BadRow, Records, typed_field
+from airflow_provider_flows.normalize.conversion import array_of, from_numpy, to_numpy
 from airflow_provider_flows.normalize.flatten import flatten
 from airflow_provider_flows.normalize.naming import ROWS_BEFORE, assign_names
 from airflow_provider_flows.normalize.normalizer import NormalizedTable, Target
@@ -102,7 +103,7 @@ class TombstoneSplitter:
             batch = _with_keys(batch, key, rejects)
             keyed.add(batch.select([name for name in batch.column_names if name in {*wanted, POSITION}]))
         positions = pa.chunked_array([values for _, values in keyed.column(POSITION)], pa.int64())
-        rows_before, result = count_before(positions.to_numpy(), rows.spool), self._new_spool()
+        rows_before, result = count_before(to_numpy(positions), rows.spool), self._new_spool()
         for batch in keyed:
             result.add(batch.append_column(ROWS_BEFORE, rows_before.slice(result.rows, batch.num_rows)))
         for name in result.profiles.keys() & target.expected_types.keys():
@@ -179,7 +180,7 @@ class _KeySteps:
         """Make up all values but the `kept` ones, so that a step which needs them shows what it does to these keys."""
         for name in set(tombstones.column_names).difference(kept, [POSITION]):
             type_ = self.types.get(name, "text")
-            values = pa.repeat(pa.scalar(_MADE_UP_VALUES.get(base_type(type_)), pa.string()), tombstones.num_rows)
+            values = pa.repeat(array_of([_MADE_UP_VALUES.get(base_type(type_))], str)[0], tombstones.num_rows)
             tombstones = with_column(tombstones, typed_field(name, type_), values)
         return tombstones
 
@@ -220,7 +221,7 @@ def _with_positions(batch: Records | pa.Table, positions: pa.Array) -> Records |
 
 def _rows_where(batch: Records | pa.Table, mask: np.ndarray) -> Records | pa.Table:
     if not isinstance(batch, Records):
-        return batch.filter(mask)
+        return batch.filter(from_numpy(mask))
     return replace(batch, items=list(compress(batch.items, mask)), extra_columns=_rows_where(batch.extra_columns, mask))
 
 

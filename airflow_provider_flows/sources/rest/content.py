@@ -20,6 +20,7 @@ from airflow_provider_flows.formats.exact_json import elements_of, encode
 from airflow_provider_flows.formats.rows import as_json_records
 from airflow_provider_flows.http.deadlines import MEGABYTE
 from airflow_provider_flows.normalize.batches import BadRow, Records
+from airflow_provider_flows.normalize.conversion import array_of, to_numpy
 from airflow_provider_flows.normalize.json_shape import json_array
 from airflow_provider_flows.normalize.naming import Path
 from airflow_provider_flows.normalize.spool import scratch_file
@@ -140,7 +141,7 @@ def take_rows(batch: Batch, indexes: Sequence[int]) -> Batch:
     if isinstance(batch, Records):
         extra = None if batch.extra_columns is None else take_rows(batch.extra_columns, indexes)
         return replace(batch, items=[batch.items[index] for index in indexes], extra_columns=extra)
-    return batch.take(pa.array(indexes, pa.int64()))
+    return batch.take(array_of(indexes, int))
 
 
 def _size(batch: Batch) -> int:
@@ -159,7 +160,7 @@ def _in_order(read: Iterable[NumberedBatch | BadRow]) -> Iterator[Batch]:
                 yield waiting.pop()
             waiting.append(batch)
         elif waiting:
-            numbers, start = as_array(batch.numbers).to_numpy(), 0
+            numbers, start = to_numpy(as_array(batch.numbers)), 0
             for row in waiting:
                 end = max(int(numbers.searchsorted(number_in(row.position))), start)
                 yield from (take_rows(batch.rows, range(start, end)), row)

@@ -11,6 +11,7 @@ from psycopg import sql
 from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.http.escaping import JsonText
 from airflow_provider_flows.normalize.batches import typed_field
+from airflow_provider_flows.normalize.conversion import array_of
 from airflow_provider_flows.normalize.naming import shorten
 from airflow_provider_flows.normalize.spool import scratch_file
 from airflow_provider_flows.normalize.types import INTEGER_TYPES, base_type
@@ -37,7 +38,7 @@ class Parent:
 
     def columns(self, rows: int) -> pa.Table:
         """Return the columns that go on this many of its child rows."""
-        columns = [pa.repeat(pa.scalar(text, pa.string()), rows) for text in self.texts.values()]
+        columns = [pa.repeat(array_of([text], str)[0], rows) for text in self.texts.values()]
         return pa.Table.from_arrays(columns, schema=self.schema)
 
 

@@ -11,6 +11,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 from zlib import adler32, crc32
@@ -135,9 +136,7 @@ class ShiftGuard:
         self.hasher = RowHasher()
         self._fetch = fetch
         self._seek = seek
-        self._remembered_pages = remembered_pages
-        self._recent: deque[_RecentPage] = deque()
-        self._recent_hashes: set[int] = set()
+        self._recent: deque[_RecentPage] = deque(maxlen=remembered_pages)
         self._hashes = array("q")
         self.requests: list[Request] = []
         self._page_starts = [0]
@@ -179,7 +178,7 @@ class ShiftGuard:
 
     def recall(self, page: Page, start: int) -> None:
         """Have the last page of an earlier try at hand again."""
-        self._keep_at_hand(page, start, self.hasher.hashes(page.rows))
+        self._recent.append(_RecentPage(page, start, self.hasher.hashes(page.rows)))
 
     def last_hash(self, page: Page) -> int | None:
         return self.hasher.hashes(page.rows[-1:])[0] if page.rows else None
@@ -190,7 +189,7 @@ class ShiftGuard:
 
     def count_read_rows(self, page: Page) -> int:
         """Return how many of a page's rows one of the last few pages had."""
-        return sum(row_hash in self._recent_hashes for row_hash in self.hasher.hashes(page.rows))
+        return sum(map(self._recent_hashes().__contains__, self.hasher.hashes(page.rows)))
 
     def continues(self, previous: Page, page: Page) -> bool:
         """Return whether a page starts with the last row of the one before."""
@@ -228,11 +227,11 @@ class ShiftGuard:
                 self._check_last_row(previous, again, page)
             return None
         hashes, following = self.hasher.hashes(again.rows), self.hasher.hashes(page.rows)
-        if following[0] in self._recent_hashes and not self.expected_repeats:
+        if self._has_any(following[:1]) and not self.expected_repeats:
             if not self.can_drop_repeats:
                 raise _repeated(page.label)
             self.expected_repeats = len(page)  # The new rows came in front of those that were read.
-        known = self._recent_hashes.union(following)
+        known = self._recent_hashes().union(following)
         indexes = [index for index, row_hash in enumerate(hashes) if row_hash not in known]
         # An offset went on where the short page ended, but a page number went on after the full page.
         growth = 0 if hashes[len(previous)] == following[0] else len(again) - len(previous)
@@ -253,7 +252,7 @@ class ShiftGuard:
         self._due_again = {row_hash: label for row_hash, label in self._due_again.items() if row_hash not in hashes}
         skipped = int(overlaps and self.continues(self._recent[-1].page, page))
         indexes: Sequence[int] = range(skipped, len(page))
-        if is_positional and not self._recent_hashes.isdisjoint(hashes[skipped:]):
+        if is_positional and self._has_any(hashes[skipped:]):
             repeats = self._repeats(page, start, indexes)
             indexes = [index for index in indexes if index not in repeats]
         self.dropped += len(page) - len(indexes) - int(overlaps)
@@ -360,12 +359,18 @@ class ShiftGuard:
         return again if self._has_read_row(again) else None
 
     def _has_read_row(self, page: Page) -> bool:
-        return not self._recent_hashes.isdisjoint(self.hasher.hashes(page.rows))
+        return self._has_any(self.hasher.hashes(page.rows))
+
+    def _has_any(self, hashes: Sequence[int]) -> bool:
+        return not set(hashes).isdisjoint(chain.from_iterable(recent.hashes for recent in self._recent))
+
+    def _recent_hashes(self) -> set[int]:
+        return set(chain.from_iterable(recent.hashes for recent in self._recent))
 
     def _check_last_row(self, previous: Page, again: Page, following: Page) -> None:
         """Raise if a page that was read again now ends with a row that neither it nor the following page had."""
         last_row = self.hasher.hashes(again.rows[-1:])
-        known = self._recent_hashes.union(self.hasher.hashes(following.rows))
+        known = self._recent_hashes().union(self.hasher.hashes(following.rows))
         if known.issuperset(last_row) or self._has_read_row(following):
             return
         if self.expected_repeats <= len(following) or not previous.rows:
@@ -383,13 +388,7 @@ class ShiftGuard:
         self._hashes.fromlist(hashes)
         self.requests.append(page.request)
         self._page_starts.append(len(self._hashes))
-        self._keep_at_hand(page, start, hashes)
-
-    def _keep_at_hand(self, page: Page, start: int, hashes: list[int]) -> None:
-        if len(self._recent) == self._remembered_pages:
-            self._recent_hashes.difference_update(self._recent.popleft().hashes)
         self._recent.append(_RecentPage(page, start, hashes))
-        self._recent_hashes.update(hashes)
 
     def _sorted_hashes(self) -> NDArray[np.int64]:
         return np.sort(np.frombuffer(self._hashes, np.int64))
