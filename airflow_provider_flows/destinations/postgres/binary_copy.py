@@ -91,10 +91,11 @@ def _encode_column(type_: str, values: pa.Array) -> list[_Piece]:
 
 
 def _encode_fixed_width(type_: str, values: pa.Array) -> _Matrix:
-    # A type without a parser is never inferred from text, so its values are native numbers already.
     if parser := PARSER_OF_TYPE.get(type_):
         values = parser.parse(trimmed(values)) if values.type == pa.string() else values.cast(parser.arrow_type)
         values = values.cast(pa.int32() if type_ in ("date", "boolean") else pa.int64())
+    elif values.type == pa.string():  # These are the floats of a source that states their type.
+        values = values.cast(pa.float32() if type_ == "real" else pa.float64())
     numbers = _numbers(values, for_null=0)
     return _to_matrix(numbers - _EPOCHS[type_] if type_ in _EPOCHS else numbers, _WIRE_TYPES[type_])
 
