@@ -25,10 +25,10 @@ ui: $(VENV)/.extra-demo postgres  ## Run Airflow and its UI with the example DAG
 
 test: $(VENV)/.extra-test postgres  ## Run the tests (ARGS go to pytest)
 	@# Three workers keep two cores busy, since tests wait for servers and for retries.
-	"$(BIN)/python" -m pytest -n 3 $(ARGS)
+	"$(BIN)/python" -m pytest -n 3 --dist worksteal $(ARGS)
 
 test-quick: $(VENV)/.extra-test  ## Run the tests that need no database, in under a minute (ARGS go to pytest)
-	"$(BIN)/python" -m pytest --quick -n auto --maxprocesses 4 $(ARGS)
+	"$(BIN)/python" -m pytest --quick --dist worksteal -n auto --maxprocesses 4 $(ARGS)
 
 coverage: $(VENV)/.extra-test postgres  ## Run the tests, and fail under 92% branch coverage of the package
 	$(MAKE) test ARGS="--cov --cov-fail-under=92 $(ARGS)"

@@ -1,6 +1,5 @@
 """Fixtures that run `airflow flows` in the test's own process."""
 
-import gc
 import json
 import textwrap
 from dataclasses import dataclass
@@ -23,9 +22,6 @@ class Done:
 def flows(capfd):
     """flows("status") runs `airflow flows status` through Airflow's own parser."""
     from airflow.cli.cli_parser import get_parser
-    from airflow.sdk._shared.secrets_masker import reset_secrets_masker
-
-    reset_secrets_masker()  # A command starts without the secrets that earlier tests have named.
 
     def run(*arguments):
         parser, code = get_parser(), 0
@@ -35,8 +31,6 @@ def flows(capfd):
             args.func(args)
         except SystemExit as exit_:
             code = exit_.code
-        finally:
-            gc.unfreeze()  # A command freezes all objects, and each later task would spend its time counting them.
         return Done(code, *capfd.readouterr())
 
     return run

@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import shutil
+import sys
 import tempfile
 import uuid
 from pathlib import Path
@@ -39,6 +40,14 @@ def pytest_unconfigure():
     gc.collect()
     gc.freeze()
     shutil.rmtree(AIRFLOW_HOME, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_secrets():
+    """Secrets of earlier tests could hide a leak, and Airflow would compile them all again for each new one."""
+    for package in ("airflow", "airflow.sdk"):
+        if masker := sys.modules.get(f"{package}._shared.secrets_masker"):
+            masker.reset_secrets_masker()
 
 
 @pytest.fixture(scope="session")
