@@ -2,15 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from rich import box
-from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 _WIDTH_WITHOUT_TERMINAL = 160
 _UNLIMITED_WIDTH = 100_000
-_COLUMN_GAP = 3
+_GAP = "   "
 
 
 class Screen:
@@ -19,7 +16,7 @@ class Screen:
     def __init__(self) -> None:
         self._console = Console(markup=False, emoji=False, highlight=False)
         self._width = self._console.width if self._console.is_terminal else _WIDTH_WITHOUT_TERMINAL
-        self._console.width = _UNLIMITED_WIDTH  # Rich would cut names and digits to make a table fit.
+        self._console.width = _UNLIMITED_WIDTH  # Rich would break the lines of a wide table.
         self._is_empty = True
 
     def heading(self, text: str) -> None:
@@ -32,24 +29,44 @@ class Screen:
         self._is_empty = False
 
     def table(self, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        """Print a table. None is an empty cell, integers align to the right, and a `Text` keeps its style."""
-        rows = list(rows)
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for index, header in enumerate(headers):
-            has_integers = any(isinstance(row[index], int) for row in rows)
-            table.add_column(_cell(header), justify="right" if has_integers else "left", no_wrap=True)
-        for row in rows:
-            table.add_row(*map(_cell, row))
-        self._console.print(table)
+        """Print a table. None is an empty cell, integers align to the right, and a `Text` keeps its style.
+
+        Rich's own `Table` would take a second for a thousand rows.
+        """
+        values = [[Text(escape_control_codes(header), "bold") for header in headers], *rows]
+        cells = [[_cell(value) for value in row] for row in values]
+        widths = _widths(cells)
+        is_numeric = [any(isinstance(value, int) for value in column) for column in zip(*values, strict=True)]
+        lines = [_aligned(row, widths, is_numeric) for row in cells]
+        lines.insert(1, Text(("-" if self._console.options.ascii_only else "─") * _total_width(widths)))
+        self._console.print(Text("\n").join(lines))
         self._is_empty = False
 
     def fits(self, rows: Sequence[Sequence[object]]) -> bool:
         """Return whether a table of these rows is narrow enough for the screen."""
-        widths = [max(cell_len(_cell(value).plain) for value in column) for column in zip(*rows, strict=True)]
-        return sum(widths) + _COLUMN_GAP * (len(widths) - 1) <= self._width
+        return _total_width(_widths([[_cell(value) for value in row] for row in rows])) <= self._width
+
+
+def _widths(cells: Sequence[Sequence[Text]]) -> list[int]:
+    return [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
+
+
+def _total_width(widths: Sequence[int]) -> int:
+    return sum(widths) + len(_GAP) * (len(widths) - 1)
+
+
+def _aligned(row: Sequence[Text], widths: Sequence[int], is_numeric: Sequence[bool]) -> Text:
+    line = Text()
+    for cell, width, to_the_right in zip(row, widths, is_numeric, strict=True):
+        padding = " " * (width - cell.cell_len)
+        line.append(padding if to_the_right else "").append(cell).append(_GAP if to_the_right else padding + _GAP)
+    line.rstrip()
+    return line
 
 
 def escape_control_codes(text: str) -> str:
+    if text.isprintable():
+        return text
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 

@@ -13,7 +13,11 @@ def airflow_path() -> str:
 
 
 def page_path(view: str = "", **query: str) -> str:
-    return f"{airflow_path()}{ROUTE}/{view}{'?' if query else ''}{urlencode(query)}"
+    return airflow_path() + relative_page_path(view, **query)
+
+
+def relative_page_path(view: str = "", **query: str) -> str:
+    return f"{ROUTE}/{view}{'?' if query else ''}{urlencode(query)}"
 
 
 class FlowsLink(BaseOperatorLink):

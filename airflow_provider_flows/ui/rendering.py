@@ -9,10 +9,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from airflow_provider_flows.dag_factory.slots import format_minutes
 from airflow_provider_flows.log import pluralize
-from airflow_provider_flows.operators.links import airflow_path, page_path
+from airflow_provider_flows.operators.links import airflow_path, relative_page_path
 from airflow_provider_flows.state.overview import LoadRecord
 from airflow_provider_flows.state.reads import Read
 from airflow_provider_flows.ui.access import Failure
+
+# Reading Airflow's configuration for each link would be a third of the time that a long list takes.
+_AIRFLOW_PATH = airflow_path()
 
 
 def render(template: str, status_code: int = 200, **values: object) -> HTMLResponse:
@@ -44,13 +47,17 @@ def _age(span: timedelta) -> str:
     return "<1m" if span < minute else _duration(span - span % minute)
 
 
+def _page_path(view: str = "", **query: str) -> str:
+    return _AIRFLOW_PATH + relative_page_path(view, **query)
+
+
 def _log_path(task: LoadRecord | Failure | Read) -> str | None:
     if not (task.dag_id and task.run_id and task.task_id):
         return None
     dag, run, name = (quote(part, safe="") for part in (task.dag_id, task.run_id, task.task_id))
     mapped = f"/mapped/{task.map_index}" if task.map_index is not None and task.map_index >= 0 else ""
     attempt = "" if isinstance(task, Read) or not task.try_number else f"?try_number={task.try_number}"
-    return f"{airflow_path()}dags/{dag}/runs/{run}/tasks/{name}{mapped}{attempt}"
+    return f"{_AIRFLOW_PATH}dags/{dag}/runs/{run}/tasks/{name}{mapped}{attempt}"
 
 
 _TEMPLATES = Environment(
@@ -60,7 +67,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(airflow_path=airflow_path, page_path=page_path, log_path=_log_path)
+_TEMPLATES.globals.update(airflow_path=_AIRFLOW_PATH, page_path=_page_path, log_path=_log_path)
 _TEMPLATES.filters.update(
     age=_age, duration=_duration, minutes=format_minutes, number="{:,}".format, pluralize=pluralize
 )
