@@ -170,12 +170,10 @@ class WritingOperator(FlowsOperator):
 
     def _leave_trace(self, load: Load) -> None:
         """Register a load that fails before it can begin, as over a connection, so that its table shows as failed."""
-        from airflow_provider_flows.state.migrate import ensure_state
-        from airflow_provider_flows.state.overlap import register_load
+        from airflow_provider_flows.state.reads import register_failure
 
         with suppress(FlowsError, AirflowNotFoundException), self.destination().connect() as connection:
-            ensure_state(connection, "loads")
-            register_load(connection, str(load.table))
+            register_failure(connection, str(load.table))
 
     def _report(self, result: LoadResult, context: TaskContext) -> Summary:
         for line in result.log_lines():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from airflow_provider_flows.pg.connection import Connection
-from airflow_provider_flows.state.migrate import state_table_exists
+from airflow_provider_flows.state.migrate import ensure_state, state_table_exists
 from airflow_provider_flows.state.overview import RECENT, fetch_rows
 
 
@@ -68,3 +68,10 @@ def first_loads(connection: Connection, tables: Sequence[str] = ()) -> list[Firs
     if not state_table_exists(connection, "checkpoints"):
         return []
     return fetch_rows(connection, FirstLoad, _FIRST_LOADS, {"tables": list(tables), "recent": RECENT})
+
+
+def register_failure(connection: Connection, table: str) -> None:
+    """Register a load that has ended already. It has no session, so no other load keeps keys for it."""
+    ensure_state(connection, "loads")
+    insert = "INSERT INTO _flows.running_loads (id, table_name, pid) VALUES (gen_random_uuid(), %s, 0)"
+    connection.execute(insert, [table])

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from airflow_provider_flows.pg.connection import Connection, fetch_value
-from airflow_provider_flows.state.overview import RELATIONS
+from airflow_provider_flows.state.overview import RECENT, RELATIONS
 
 KEEP_FOR = timedelta(days=90)
 
@@ -46,6 +46,12 @@ DELETE FROM _flows.loads WHERE id = ANY (ARRAY(
 
 _PRUNE_REJECTED = "DELETE FROM _flows.rejected_rows WHERE table_name = %(table)s AND rejected_at < now() - %(keep_for)s"
 
+# Only a load that commits removes the dead ones of its table, and a broken task may never have one.
+_PRUNE_FAILED = """
+DELETE FROM _flows.running_loads WHERE id IN (
+  SELECT id FROM _flows.running_loads
+  WHERE started_at < now() - %s AND id NOT IN (SELECT load FROM _flows.checkpoints) FOR UPDATE SKIP LOCKED)"""
+
 _DROPPED = f"""SELECT table_name FROM _flows.tables t
     WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = t.relation)
       AND NOT EXISTS (SELECT FROM {RELATIONS} WHERE relations.table_name = t.table_name)"""
@@ -64,6 +70,7 @@ def prune(connection: Connection, table: str) -> None:
     if fetch_value(connection, _IS_DUE, parameters):
         connection.execute(_PRUNE_LOADS, parameters)
         connection.execute(_PRUNE_REJECTED, parameters)
+        connection.execute(_PRUNE_FAILED, [RECENT])
         prune_dropped(connection)
 
 

@@ -113,3 +113,14 @@ def test_the_rejected_rows_of_a_dropped_table_go_after_90_days(db):
         age(db, by)
         load("raw.other")
         assert db.value("SELECT count(*) FROM _flows.rejected_rows") == left
+
+
+def test_the_failed_loads_of_a_table_that_never_loads_go_after_a_week(db):
+    def fail():
+        with pytest.raises(AirflowFailException):
+            load("raw.broken", [{"id": "bad"}], types={"id": "bigint"})
+
+    fail()
+    db.execute("UPDATE _flows.running_loads SET started_at = now() - interval '8 days'")
+    fail(), load("raw.other")
+    assert db.column("SELECT started_at > now() - interval '1 day' FROM _flows.running_loads") == [True]
