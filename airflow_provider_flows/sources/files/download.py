@@ -15,7 +15,7 @@ from airflow_provider_flows.http.redirects import is_within, origin_of, redirect
 from airflow_provider_flows.http.transport import Transport, TransportOptions, body_stream
 from airflow_provider_flows.normalize.spool import scratch_file
 from airflow_provider_flows.sources.files.storage import Storage, StoredFile
-from airflow_provider_flows.sources.files.urls import FileUrl
+from airflow_provider_flows.sources.files.urls import FileUrl, usual_spelling
 from airflow_provider_flows.sources.rest.client import RestClient
 
 # A download of any size may go on for as long as it keeps this pace.
@@ -43,7 +43,7 @@ class HttpStorage(Storage):
             self._secrets.add(password or user)
 
     def list_files(self) -> list[StoredFile]:
-        return [StoredFile(self.name, self.name)]
+        return [StoredFile(self.name, usual_spelling(self.name))]
 
     @contextmanager
     def open(self, file: StoredFile) -> Iterator[IO[bytes]]:

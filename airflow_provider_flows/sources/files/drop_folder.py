@@ -78,7 +78,7 @@ class DropFolderSource(FileSource):
             raise self._nothing_matches()
         changed = []
         for file in files:
-            saved = _LoadedFile.of(state.get((file.address_of(file.path),)))
+            saved = _LoadedFile.of(state.get((file.address,)))
             if not (saved.version and saved.version == file.version.text):
                 changed.append((file, saved))
         log.info("%s: %s, %s new or changed.", self._storage.name, pluralize(len(files), "file"), f"{len(changed):,}")
@@ -100,8 +100,8 @@ class DropFolderSource(FileSource):
                 self._covered.update(saved.addresses, addresses)
             digest = stream.digest()
         if self._storage.version_now(file) != version_before:
-            raise changed_while_read(file.path)
-        self._read[file.address_of(file.path)] = _LoadedFile(file.version.text, digest, tuple(addresses))
+            raise changed_while_read(file.name)
+        self._read[file.address] = _LoadedFile(file.version.text, digest, tuple(addresses))
 
     def _require_file_column(self, rows: NormalizedTable) -> None:
         """The load checks this column only against stored rows, which would be too late to save a table's first."""

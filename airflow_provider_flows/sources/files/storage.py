@@ -37,7 +37,7 @@ class StoredFile:
     """A file to read.
 
     :param path: Where it is. This holds no secret.
-    :param address: The same as a whole URL or an absolute path, whichever glob has found it.
+    :param address: The same as a whole URL or an absolute path, in one spelling whichever glob has found it.
     :param members: For a zip, a glob of the files inside.
     :param partition: The column values that the names of its folders stand for.
     """
@@ -55,7 +55,7 @@ class StoredFile:
 
     def address_of(self, name: str) -> str:
         """Give the address of this file, or of the member of it that has this name."""
-        return _printable(usual_spelling(self.address)) + name.removeprefix(self.name)
+        return self.address + name.removeprefix(self.name)
 
     def columns_for(self, name: str) -> Mapping[str, str | None]:
         """Give the values that all rows of this file share, or all rows of the member of it that has this name."""
@@ -126,15 +126,15 @@ class FileSystemStorage(Storage):
             return has_folder(self._filesystem, into_zip["archive"] if into_zip else self._pattern)
 
     def version_now(self, file: StoredFile) -> Version:
-        with translate_storage_errors(file.path, self._secrets):
+        with translate_storage_errors(file.name, self._secrets):
             return Version.of(self._filesystem.info(file.path))
 
     @contextmanager
     def open(self, file: StoredFile) -> Iterator[IO[bytes]]:
-        with translate_storage_errors(file.path, self._secrets):
+        with translate_storage_errors(file.name, self._secrets):
             stream = self._filesystem.open(file.path, "rb")
         try:
-            yield io.BufferedReader(_StorageStream(stream, file.path, self._secrets))
+            yield io.BufferedReader(_StorageStream(stream, file.name, self._secrets))
         finally:
             with suppress(Exception):  # The file was only read, and this must not hide the error that ended the read.
                 stream.close()
@@ -144,8 +144,8 @@ class FileSystemStorage(Storage):
 
         def stored(path: str, info: FileInfo) -> StoredFile:
             is_own_name = path == pattern  # Then its brackets are no wildcards.
-            address = self._origin + (as_listed if is_own_name else path)
-            partition = {} if is_own_name else partition_values(as_listed, path)
+            address = _printable(usual_spelling(self._origin + (as_listed if is_own_name else path)))
+            partition = {} if is_own_name else partition_values(as_listed, _printable(path))
             return StoredFile(path, address, Version.of(info), members, partition)
 
         return [stored(path, info) for path, info in find_files(self._filesystem, pattern).items()]

@@ -100,6 +100,12 @@ def test_another_spelling_of_the_same_files_does_not_double_their_rows(db, folde
         assert db.rows("SELECT n, _source_file FROM raw.t") == [(number, f"{folder.address}/a.csv")]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_file_whose_path_is_not_utf8_is_loaded_once(db, disk):
+    disk.put(os.fsdecode(b"shop=caf\xe9/\xe9.csv"), "n\n1\n")
+    assert [disk.load()["rows_read"] for _ in range(2)] == [1, 0]
+
+
 def test_a_missing_folder_or_bucket_is_no_success(folder):
     with pytest.raises(TransientError):
         extract(f"{folder.url.removesuffix('/in')}-gone/in/*.csv", only_new=True)
