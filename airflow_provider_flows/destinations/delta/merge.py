@@ -198,7 +198,10 @@ def _same_values(before: pa.ChunkedArray, after: pa.ChunkedArray) -> pa.ChunkedA
     both_null = pc.and_(before.is_null(), after.is_null())
     if pa.types.is_nested(before.type):  # Another program made the column, and only nulls are published to it.
         return both_null
-    return pc.coalesce(pc.equal(before, after), both_null)
+    is_equal = pc.equal(before, after)
+    if pa.types.is_floating(before.type):
+        is_equal = pc.or_(is_equal, pc.and_(pc.is_nan(before), pc.is_nan(after)))
+    return pc.coalesce(is_equal, both_null)
 
 
 def _sort_indices(keys: pa.Table) -> pa.Array:

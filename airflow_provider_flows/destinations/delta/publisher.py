@@ -51,6 +51,7 @@ class DeltaPublisher:
         self._storage_options = dict(storage_options)
         self._source_table = source_table
         self._fabric_limits = fabric_limits
+        self._is_for_fabric = location.is_onelake or fabric_limits
         self._mode = export.options.write_mode
         self._publication = Publication(export.digest(source_table))
         self._batch_error: FlowsError | None = None
@@ -96,7 +97,7 @@ class DeltaPublisher:
 
     def _arrow_schema(self, names: Mapping[str, str], kept_columns: pa.Schema) -> pa.Schema:
         schema = self._export.arrow_schema(names, {field.name: field.type for field in kept_columns})
-        if not (self._location.is_onelake or self._fabric_limits):
+        if not self._is_for_fabric:
             return schema
         return pa.schema(field if field.name in kept_columns.names else visible_field(field) for field in schema)
 
@@ -166,7 +167,7 @@ class DeltaPublisher:
         """
         stored_names = [field.name for field in table.schema().fields] if table else []
         names = [name for name in schema.names if name not in stored_names and needs_column_mapping(name)]
-        if not names or not (self._location.is_onelake or self._fabric_limits):
+        if not names or not self._is_for_fabric:
             return None
         if table is None:
             return {_COLUMN_MAPPING: "name"}

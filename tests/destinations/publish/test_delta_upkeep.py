@@ -143,6 +143,13 @@ def test_an_unchanged_table_writes_nothing(delta, db, options):
     assert [row["v"] for row in delta.rows()] == [None] * 3
 
 
+def test_a_nan_is_no_change(delta):
+    rows = "SELECT id, 'NaN'::float8 AS f FROM generate_series(1, {}) AS id"
+    delta.publish(rows.format(2), write_mode="merge", key="id")
+    summary = delta.publish(rows.format(3), write_mode="merge", key="id")
+    assert (summary["rows_inserted"], summary["rows_updated"], summary["rows_unchanged"]) == (1, 0, 2)
+
+
 def test_an_unchanged_table_is_published_again_after_another_program_has_written(delta):
     delta.publish("SELECT 1 AS id")
     deltalake.DeltaTable(delta.path).delete()
