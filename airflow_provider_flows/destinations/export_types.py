@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from airflow_provider_flows.errors import DataError
 from airflow_provider_flows.log import quote_value
 from airflow_provider_flows.normalize.arrow import as_text, decimal_digits, text_bytes
-from airflow_provider_flows.normalize.types import base_type, modifiers_of
+from airflow_provider_flows.normalize.types import NUMERIC_TYPES, base_type, modifiers_of
 
 MAX_PRECISION = 38
 MAX_SCALE = 37  # This is Snowflake's limit.
@@ -26,7 +26,6 @@ _ARROW_TYPES = {
     "timestamptz": pa.timestamp("us", "UTC"),
     "bytea": pa.binary(),
 }
-_NUMBER_TYPES = ("smallint", "integer", "bigint", "numeric", "real", "double precision")
 
 
 def default_arrow_type(name: str, pg_type: str, values: Iterable[pa.Array]) -> pa.DataType:
@@ -98,7 +97,7 @@ def _try_convert(text: pa.Array, source: str, target: pa.DataType) -> pa.Array |
 
 def _try_convert_to_other_type(text: pa.Array, source: str, target: pa.DataType) -> pa.Array | None:
     """Arrow's cast would round a number, read '007' as 7 and read 1 as true, so its result is checked."""
-    is_number = source in _NUMBER_TYPES
+    is_number = source in NUMERIC_TYPES
     if is_number and pa.types.is_floating(target):
         values = text.cast(target)
         return values if _significant_digits(as_text(values)).equals(_significant_digits(text)) else None

@@ -10,12 +10,12 @@ from airflow_provider_flows.normalize.arrow import all_match, as_text, columns_o
 from airflow_provider_flows.normalize.batches import Records, cell_format, cell_type
 from airflow_provider_flows.normalize.conversion import scalar
 from airflow_provider_flows.normalize.naming import Path, path_of
+from airflow_provider_flows.normalize.patterns import JSON_NUMBER
 from airflow_provider_flows.normalize.repeated_headers import repeats_in
+from airflow_provider_flows.normalize.types import NUMERIC_TYPES
 
 _ESCAPED = b'\\"' + bytes(range(32))  # The backslash goes first, since the other escapes add more.
 _UNESCAPED = bytes(set(range(256)) - set(_ESCAPED))
-_JSON_NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?"
-_NUMBER_TYPES = ("smallint", "integer", "bigint", "numeric", "real", "double precision")
 
 
 def as_json_records(table: pa.Table) -> Records:
@@ -45,7 +45,7 @@ def _objects(columns: dict[Path, pa.Array]) -> pa.Array:
 
 def _as_json(field: pa.Field, values: pa.Array) -> pa.Array:
     text, type_ = as_text(values), known_type(field) or ""
-    is_number = type_.startswith(_NUMBER_TYPES) and all_match(text, _JSON_NUMBER)
+    is_number = type_.startswith(NUMERIC_TYPES) and all_match(text, JSON_NUMBER)
     if not (is_number or type_ in ("boolean", "jsonb")):
         present = set(text_bytes(text).translate(None, _UNESCAPED))
         for character in (chr(code) for code in _ESCAPED if code in present):

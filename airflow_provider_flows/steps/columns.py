@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.normalize.arrow import all_match, as_text, known_type, with_column
 from airflow_provider_flows.normalize.batches import cell_field, cell_format, typed_field
+from airflow_provider_flows.normalize.conversion import array_of, scalar
 from airflow_provider_flows.normalize.parsers import COMMA, GROUPED_POINT, TypeParser
 from airflow_provider_flows.normalize.patterns import NUMBER
 from airflow_provider_flows.normalize.type_inference import inferred_comma
@@ -70,7 +71,7 @@ def add_hash(batch: pa.Table, columns: Sequence[str], into: str, digest: Callabl
     else:
         inputs = map(msgspec.json.encode, zip(*(text.to_pylist() for text in texts), strict=True))
     digests = [None if data is None else digest(data) for data in inputs]
-    return with_column(batch, typed_field(into, "text"), pa.array(digests, pa.string()))
+    return with_column(batch, typed_field(into, "text"), array_of(digests, str))
 
 
 def to_number(batch: pa.Table, column: str) -> pa.Table:
@@ -90,20 +91,19 @@ def read_numbers(batch: pa.Table, column: str) -> pa.Array:
 
     # These are the rules by which type inference finds a column ambiguous, but here each value stands alone.
     has_comma = pc.match_substring(text, ",")
-    is_ambiguous = pc.not_equal(by_point, by_comma).fill_null(False)
+    is_ambiguous = pc.not_equal(by_point, by_comma).fill_null(scalar(False))
     if decimal_comma != "likely":
         is_ambiguous = pc.and_(is_ambiguous, has_comma)
     if decimal_comma in (None, "unlikely"):
         only_by_comma = pc.and_(by_point.is_null(), by_comma.is_valid())
         is_ambiguous = pc.or_(is_ambiguous, pc.and_(has_comma, only_by_comma))
 
-    is_unreadable = pc.and_(numbers.is_null(), pc.not_equal(text, ""))
-    is_bad = pc.or_(is_ambiguous, is_unreadable).fill_null(False)
+    is_unreadable = pc.and_(numbers.is_null(), pc.not_equal(text, scalar("")))
+    is_bad = pc.or_(is_ambiguous, is_unreadable).fill_null(scalar(False))
     advice = "say which with decimal='.' or decimal=','" if decimal_comma else "a Replace step can remove or change it"
-    reasons = pc.if_else(
-        is_ambiguous.filter(is_bad),
-        f"the number is ambiguous, since its mark may stand for decimals or for thousands ({advice})",
-        "it is not a number (a Replace step can take out other characters, and null_values can make it null)",
-    )
-    reject_rows(is_bad, reasons.to_pylist(), column)
+    reasons = {
+        True: f"the number is ambiguous, since its mark may stand for decimals or for thousands ({advice})",
+        False: "it is not a number (a Replace step can take out other characters, and null_values can make it null)",
+    }
+    reject_rows(is_bad, [reasons[each] for each in is_ambiguous.filter(is_bad).to_pylist()], column)
     return numbers

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.normalize.arrow import as_text, known_type, matches, trimmed
+from airflow_provider_flows.normalize.conversion import array_of, scalar
 from airflow_provider_flows.normalize.patterns import NUMBER
 from airflow_provider_flows.normalize.type_inference import inferred_type
 from airflow_provider_flows.normalize.types import NUMERIC_TYPES, TEMPORAL_TYPES
@@ -30,7 +31,7 @@ def filter_rows(batch: pa.Table, column: str, op: str, values: Sequence[object])
     match wanted:
         case [bool(), *_]:
             actual = _read_booleans(batch, column)
-            holds = _compare(op, actual, pa.array(wanted))
+            holds = _compare(op, actual, array_of([bool(value) for value in wanted], bool))
         case [int() | float() | Decimal(), *_]:
             actual = read_numbers(batch, column)
             holds = _compare_numbers(op, actual, [Decimal(str(value)) for value in wanted])
@@ -39,11 +40,11 @@ def filter_rows(batch: pa.Table, column: str, op: str, values: Sequence[object])
             instants = [_to_instant(value) for value in wanted if isinstance(value, date)]
             holds = _compare(op, actual, pa.array(instants, actual.type))
         case _:
-            actual, texts = as_text(batch[column]), pa.array(wanted, pa.string())
+            actual, texts = as_text(batch[column]), array_of([str(value) for value in wanted], str)
             if inferred_type(field) == "boolean":  # A template prints `True` where the source has `true`.
                 actual, texts = pc.ascii_lower(actual), pc.ascii_lower(texts)
             holds = _compare(op, actual, texts)
-    holds = pc.if_else(actual.is_null(), None in values, holds)
+    holds = pc.if_else(actual.is_null(), scalar(None in values), holds)
     return batch.filter(pc.invert(holds) if op in ("!=", "not in") else holds)
 
 
@@ -82,13 +83,15 @@ def _compare_numbers(op: str, text: pa.Array, wanted: list[Decimal]) -> pa.Array
     def holds_exactly(number: Decimal) -> bool:
         return _PYTHON_ORDERINGS[op](number, wanted[0]) if op in _PYTHON_ORDERINGS else number in members
 
-    # Adding zero turns -0 into 0.
-    floats = pc.add(text.cast(pa.float64()), 0.0)
-    wanted_floats = pa.array([float(number) + 0.0 for number in wanted])
+    floats, wanted_floats = _to_floats(text), _to_floats(array_of(list(map(str, wanted)), str))
     is_tie = pc.is_in(floats, wanted_floats)
     ties_that_hold = [each for each in pc.unique(text.filter(is_tie)).to_pylist() if holds_exactly(Decimal(each))]
-    exact = pc.is_in(text, pa.array(ties_that_hold, pa.string()))
+    exact = pc.is_in(text, array_of(ties_that_hold, str))
     return pc.if_else(is_tie, exact, _compare(op, floats, wanted_floats))
+
+
+def _to_floats(text: pa.Array) -> pa.Array:
+    return pc.add(text.cast(pa.float64()), scalar(0))  # Adding zero turns -0 into 0.
 
 
 def _to_instant(value: date) -> datetime:

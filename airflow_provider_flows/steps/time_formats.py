@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_flows.normalize.arrow import all_match, as_text, keep_where, map_distinct, only_matching
+from airflow_provider_flows.normalize.conversion import array_of, scalar
 from airflow_provider_flows.normalize.dates import MONTH_NUMBERS
 from airflow_provider_flows.normalize.time_codes import expand_shorthands
 
@@ -80,7 +81,7 @@ def _convert_by_pattern(pattern: str, zone: str, text: pa.Array) -> pa.Array:
     if "b" in parts:
         parts["m"] = _look_up(parts["b"], MONTH_NUMBERS)
     if "I" in parts:
-        hours = pc.binary_join_element_wise(pc.ascii_lpad(parts["I"], 2, "0"), parts["p"], "")
+        hours = _concatenate(pc.ascii_lpad(parts["I"], 2, "0"), parts["p"])
         parts["H"] = _look_up(hours, _HOURS_OF_DAY)
 
     def two_digits(code: str, default: str) -> pa.Array | str:
@@ -92,12 +93,16 @@ def _convert_by_pattern(pattern: str, zone: str, text: pa.Array) -> pa.Array:
         pieces += [".", parts["f"]]
     stated_zones = parts.get("z", parts.get("Z"))
     pieces.append(zone if stated_zones is None else map_distinct(_iso_zone, stated_zones))
-    return pc.binary_join_element_wise(*pieces, "")
+    return _concatenate(*pieces)
+
+
+def _concatenate(*pieces: pa.Array | str) -> pa.Array:
+    return pc.binary_join_element_wise(*(scalar(each) if isinstance(each, str) else each for each in (*pieces, "")))
 
 
 def _look_up(text: pa.Array, numbers: dict[str, int]) -> pa.Array:
-    index = pc.index_in(pc.ascii_lower(text), pa.array(list(numbers)))
-    return pa.array(map(str, numbers.values()), pa.string()).take(index)
+    index = pc.index_in(pc.ascii_lower(text), array_of(list(numbers), str))
+    return array_of(list(map(str, numbers.values())), str).take(index)
 
 
 def _iso_zone(zone: str) -> str:
@@ -120,8 +125,8 @@ def _convert_by_strptime(format_: str, zone: str, value: str) -> str | None:
 
 def _convert_unix(shift: int, text: pa.Array) -> pa.Array:
     if all_match(text, rf"\d{{1,{17 - shift}}}"):
-        microseconds = pc.multiply(text.cast(pa.int64()), 10**shift)
-        return pc.binary_join_element_wise(as_text(microseconds.cast(pa.timestamp("us"))), "Z", "")
+        microseconds = pc.multiply(text.cast(pa.int64()), scalar(10**shift))
+        return _concatenate(as_text(microseconds.cast(pa.timestamp("us"))), "Z")
 
     def convert(value: str) -> str | None:
         try:

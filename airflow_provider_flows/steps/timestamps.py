@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_flows.normalize.arrow import as_text, keep_where, only_matching, with_column
+from airflow_provider_flows.normalize.conversion import scalar
 from airflow_provider_flows.normalize.parsers import TIMESTAMPTZ, TypeParser
 from airflow_provider_flows.normalize.patterns import ISO_DATE, ISO_TIMESTAMP
 from airflow_provider_flows.steps.base import reject_rows
@@ -69,7 +70,7 @@ class TimestampReader:
         """Return the column's timestamps. Blanks become null, and other values are rejected."""
         column = batch[self._column]
         text = pc.utf8_trim_whitespace(as_text(column))
-        text = keep_where(text, pc.not_equal(text, ""))
+        text = keep_where(text, pc.not_equal(text, scalar("")))
         converters = [iso_converter("iso")] if pa.types.is_temporal(column.type) else self._converters
         by_format = [convert(text) for convert in converters]
         if self._is_aware is None:
@@ -100,7 +101,7 @@ class TimestampReader:
                     pc.assume_timezone(local, self._from_timezone, ambiguous=side, nonexistent=side).cast(_AWARE)
                     for side in ("earliest", "latest")
                 )
-                instants = pc.if_else(pc.equal(earliest, latest).fill_null(False), earliest, instants)
+                instants = pc.if_else(pc.equal(earliest, latest).fill_null(scalar(False)), earliest, instants)
             if self._to_timezone:
                 return pc.local_timestamp(instants.cast(pa.timestamp("us", self._to_timezone)))
         except pa.ArrowInvalid:  # Python knows the zone and the system does not.
