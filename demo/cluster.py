@@ -140,7 +140,8 @@ class Cluster(ExitStack):
 
     def _wait_until_ready(self) -> None:
         self.processes.wait_for("Airflow's parts to report healthy", self._is_healthy)
-        login = self._session.post(f"{self.url}/auth/token", json={"username": ADMIN, "password": self.password})
+        credentials = {"username": ADMIN, "password": self.password}
+        login = self._session.post(f"{self.url}/auth/token", json=credentials, timeout=120)
         login.raise_for_status()
         self._session.headers["Authorization"] = f"Bearer {login.json()['access_token']}"
         self.processes.wait_for("the DAGs to be parsed", lambda: self.api("GET", "dags", limit=1)["total_entries"])

@@ -249,7 +249,7 @@ def test_no_try_succeeds_while_an_unanswered_request_may_still_land(powerbi, pus
         {"put_wipes_rows": True},
         {"sequence_numbers": True},
         {"dax_on_push_datasets": False},
-        {"drop_rows_past_cap": False},
+        {"row_cap": 60, "drop_rows_past_cap": False},
         {"lists_columns": True, "lists_retention": True},
         {"token_seconds": 10},
         {"body_bytes": 500},
