@@ -48,7 +48,14 @@ from airflow_provider_flows.normalize.parsers import (
     TypeParser,
 )
 from airflow_provider_flows.normalize.patterns import ISO_DATE, SHORTEST_NUMBER
-from airflow_provider_flows.normalize.types import INTEGER_TYPES, NUMERIC_TYPES, TEMPORAL_TYPES, base_type, widen
+from airflow_provider_flows.normalize.types import (
+    FLOAT_TYPES,
+    INTEGER_TYPES,
+    NUMERIC_TYPES,
+    TEMPORAL_TYPES,
+    base_type,
+    widen,
+)
 
 # Text that fits the parser on the left also fits those on the right, with the same values.
 _IMPLIED = {
@@ -57,7 +64,6 @@ _IMPLIED = {
     DATE: tuple(LOCAL_DATE.values()),
     TIMESTAMP: tuple(LOCAL_TIMESTAMP.values()),
 }
-_ARROW_FLOATS = {"real": pa.float32(), "double precision": pa.float64()}
 _INFERRED_TYPE = b"flows.inferred"
 _INFERRED_COMMA = b"flows.inferred_comma"
 
@@ -348,8 +354,8 @@ class ColumnProfile:
         if type_ == "numeric":
             types = {self.type, *map(known_type, self._fields)}
             return types <= {None, *INTEGER_TYPES, "numeric"} and not self._has_long_numbers
-        if type_ in _ARROW_FLOATS and any(field.type != _ARROW_FLOATS[type_] for field in self._fields):
-            return False  # A real that is widened in binary gains digits: 0.1 becomes 0.10000000149.
+        if type_ in FLOAT_TYPES:  # A real that is widened in binary gains digits: 0.1 becomes 0.10000000149.
+            return all(known_type(field) == type_ for field in self._fields)
         if type_ != "jsonb" and any(declared_type(field) for field in self._fields):
             return False
         return self.type == type_ and not self._has_extreme_timestamps
