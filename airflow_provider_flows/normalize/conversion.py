@@ -55,6 +55,7 @@ def array_of(values: Sequence[str | int | bool | None], kind: type[str | int | b
 
 @lru_cache(maxsize=256, typed=True)
 def scalar(value: str | bytes | int | bool) -> pa.Scalar:
+    """An integer is an int64. `fill_null` needs it cast to the array's type, or it goes through `pa.scalar` again."""
     return (one_value(value) if isinstance(value, bytes) else array_of([value], type(value)))[0]
 
 

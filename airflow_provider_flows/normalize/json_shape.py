@@ -28,7 +28,11 @@ MAX_DEPTH = 100
 # The objects of this many records fit the processor's cache, which makes them twice as quick to make, read and free.
 _RUN_LENGTH = 250
 _BIGINTS = range(-(2**63), 2**63)
-_SCALAR_TYPES = {str: str, bool: bool, int: Annotated[int, msgspec.Meta(ge=_BIGINTS[0], le=_BIGINTS[-1])]}
+_SCALAR_TYPES: dict[type, Any] = {
+    str: str,
+    bool: bool,
+    int: Annotated[int, msgspec.Meta(ge=_BIGINTS[0], le=_BIGINTS[-1])],
+}
 _NULL = msgspec.Raw(b"null")
 # Learning needs only the kind of each value, and a real float could overflow.
 _KINDS_DECODER = msgspec.json.Decoder(list, float_hook=lambda _: 0.0)
