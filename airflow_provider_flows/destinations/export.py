@@ -38,6 +38,8 @@ class QueryReader(Protocol):
 
     def reshaped(self, select: str, described: Sequence[tuple[str, str]], templates: Sequence[str]) -> str: ...
 
+    def key_order(self, select: str, table: str | None, columns: Sequence[str]) -> Sequence[str]: ...
+
     def batches(self, select: str) -> Generator[pa.Table, None, None]: ...
 
 
@@ -217,6 +219,8 @@ def _deduplicated(reader: QueryReader, select: str, names: Sequence[str], key: S
         if name not in names:
             raise ConfigError(f"key names {name!r}, and the rows have only: {', '.join(names)}.")
     keys = ", ".join(map(reader.quoted, key))
+    if reader.key_order(select, None, key):  # The rows come from a unique index, so they need no sort and no count.
+        return f"SELECT DISTINCT ON ({keys}) *, 1 AS {_ROWS_WITH_KEY} FROM ({select}) AS _ ORDER BY {keys}"
     columns = ", ".join(map(reader.quoted, names))
     return f"""SELECT DISTINCT ON ({keys}) {columns}, count(*) OVER (PARTITION BY {keys}) AS {_ROWS_WITH_KEY}
                FROM (SELECT *, row_number() OVER () AS _flows_order FROM ({select}) AS _) AS _

@@ -143,6 +143,15 @@ def test_an_unchanged_table_writes_nothing(delta, db, options):
     assert [row["v"] for row in delta.rows()] == [None] * 3
 
 
+def test_a_table_with_a_primary_key_is_merged_by_that_or_by_another_key(delta, db, merge):
+    db.execute("ALTER TABLE t ADD PRIMARY KEY (id)")
+    assert merge() == [5, 0, 0, 0]
+    db.execute("UPDATE t SET v = 'new' WHERE id = 2; DELETE FROM t WHERE id = 3")
+    assert merge() == [0, 1, 1, 3]
+    summary = delta.publish("SELECT id / 4 AS id FROM t ORDER BY t.id", key="id")
+    assert (summary["rows_read"], ids(delta)) == (4, [0, 1])
+
+
 def test_a_nan_is_no_change(delta):
     rows = "SELECT id, 'NaN'::float8 AS f FROM generate_series(1, {}) AS id"
     delta.publish(rows.format(2), write_mode="merge", key="id")
