@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from airflow_provider_flows.errors import DataError
 from airflow_provider_flows.normalize.batches import Records
+from airflow_provider_flows.normalize.flatten import BATCH_BYTES, BATCH_CELLS
 
 # The number that each row of a batch has in its file, such as the line on which it starts.
 RowNumbers: TypeAlias = range | pa.Array
@@ -44,3 +45,8 @@ def number_in(location: str) -> int:
 
 def as_array(numbers: RowNumbers) -> pa.Array:
     return pa.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
+
+
+def rows_per_batch(columns: int, rows: int, size: int) -> int:
+    """Say how many rows make a batch, where `rows` of them take `size` bytes."""
+    return max(min(BATCH_BYTES * rows // max(size, 1), BATCH_CELLS // max(columns, 1)), 1)

@@ -16,6 +16,7 @@ from airflow_provider_flows.formats.options import FormatOptions
 from airflow_provider_flows.formats.tabular import CellBlock, CellTable, read_table
 from airflow_provider_flows.normalize.batches import BadRow, DecimalComma
 from airflow_provider_flows.normalize.conversion import array_of
+from airflow_provider_flows.normalize.flatten import BATCH_CELLS
 
 try:
     from python_calamine import (
@@ -30,8 +31,6 @@ except ImportError:
     raise ConfigError("Reading Excel needs an extra: pip install 'airflow-provider-flows[excel]'.") from None
 
 log = logging.getLogger(__name__)
-
-BATCH_CELLS = 200_000
 
 
 def read_excel(file: NamedStream, options: FormatOptions, names: FieldNames) -> Iterator[NumberedBatch | BadRow]:

@@ -6,16 +6,12 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from airflow_provider_flows.errors import DataError
-from airflow_provider_flows.formats.base import NamedStream, NumberedBatch
+from airflow_provider_flows.formats.base import NamedStream, NumberedBatch, rows_per_batch
 from airflow_provider_flows.formats.headers import FieldNames, repeated_names
 from airflow_provider_flows.formats.options import FormatOptions
 from airflow_provider_flows.normalize.arrow import ArrowColumn, declared_column, table_of
 from airflow_provider_flows.normalize.naming import Path, field_id
 from airflow_provider_flows.normalize.repeated_headers import as_repeat_of
-
-BATCH_BYTES = 4 << 20
-# Dictionary encoding can hide how large the rows are, so a batch is limited in cells too.
-MAX_BATCH_CELLS = 200_000
 
 
 def read_parquet(file: NamedStream, options: FormatOptions, names: FieldNames) -> Iterator[NumberedBatch]:
@@ -48,9 +44,8 @@ def _batches(reader: parquet.ParquetFile) -> Iterator[pa.RecordBatch]:
         yield pa.RecordBatch.from_pylist([], reader.schema_arrow)
     for index in range(reader.num_row_groups):
         group = reader.metadata.row_group(index)
-        rows_by_size = BATCH_BYTES * group.num_rows // (group.total_byte_size or 1)
-        rows = min(rows_by_size, MAX_BATCH_CELLS // (group.num_columns or 1))
-        yield from reader.iter_batches(max(rows, 1), [index], use_threads=False)
+        rows = rows_per_batch(group.num_columns, group.num_rows, group.total_byte_size)
+        yield from reader.iter_batches(rows, [index], use_threads=False)
 
 
 def _flatten(path: Path, values: pa.Array) -> Iterator[ArrowColumn]:

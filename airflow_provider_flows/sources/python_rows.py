@@ -20,9 +20,9 @@ import numpy as np
 import pyarrow as pa
 
 from airflow_provider_flows.errors import DataError
+from airflow_provider_flows.formats.base import rows_per_batch
 from airflow_provider_flows.normalize.arrow import declared_column, table_of
 from airflow_provider_flows.normalize.batches import ELEMENTS, Records
-from airflow_provider_flows.normalize.flatten import BATCH_BYTES, BATCH_CELLS
 from airflow_provider_flows.normalize.json_shape import MAX_COLUMNS
 from airflow_provider_flows.normalize.naming import Path, field_id
 from airflow_provider_flows.sources.python_values import (
@@ -68,7 +68,8 @@ def to_batches(items: Iterable[Item]) -> Iterator[Records | pa.Table]:
                 if len(rows) >= limit:
                     records = _to_records(rows)
                     yield records
-                    rows, limit = [], _next_limit(records)
+                    limit = min(rows_per_batch(1, len(rows), sum(map(len, records.items))), _MAX_BATCH_ROWS)
+                    rows = []
                 continue
             if rows:
                 yield _to_records(rows)
@@ -78,11 +79,6 @@ def to_batches(items: Iterable[Item]) -> Iterator[Records | pa.Table]:
             yield _to_records(rows)
     except RecursionError:
         raise DataError("A row contains itself, or nests too deeply. Convert it to plain data first.") from None
-
-
-def _next_limit(last: Records) -> int:
-    by_bytes = BATCH_BYTES * len(last.items) // sum(map(len, last.items))
-    return max(min(by_bytes, _MAX_BATCH_ROWS), 1)
 
 
 def _copy_mapping(mapping: Mapping[str, object]) -> Row:
@@ -235,8 +231,7 @@ def _slices(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
     """Yield batches of a bounded size. A frame without rows gives one empty batch, which carries its columns."""
     is_empty = True
     for batch in reader:
-        by_bytes = BATCH_BYTES * batch.num_rows // max(batch.nbytes, 1)
-        size = max(min(by_bytes, BATCH_CELLS // max(batch.num_columns, 1)), 1)
+        size = rows_per_batch(batch.num_columns, batch.num_rows, batch.nbytes)
         for start in range(0, batch.num_rows, size):
             is_empty = False
             yield batch.slice(start, size)

@@ -10,9 +10,9 @@ from typing import Any, Protocol, TypeVar, cast
 import pyarrow as pa
 
 from airflow_provider_flows.errors import ConfigError, DataError
+from airflow_provider_flows.formats.base import rows_per_batch
 from airflow_provider_flows.normalize.arrow import ArrowColumn, as_text, json_text, table_of
 from airflow_provider_flows.normalize.batches import BadRow, mixed_field, typed_field
-from airflow_provider_flows.normalize.flatten import BATCH_BYTES, BATCH_CELLS
 from airflow_provider_flows.normalize.naming import field_id, field_ids, replace_nul
 from airflow_provider_flows.normalize.rejects import row_number
 from airflow_provider_flows.normalize.types import is_text, widen
@@ -128,7 +128,8 @@ class DbApiSession(Session):
             yield from batches
             rows_read += len(rows)
             size = sum(batch.nbytes for batch in batches if isinstance(batch, pa.Table))
-            rows = self.fetch(cursor, _next_batch_size(len(rows), len(names), size))
+            # Batches grow gradually, because later rows may be much larger.
+            rows = self.fetch(cursor, min(rows_per_batch(len(names), len(rows), size), 4 * len(rows)))
         self.active_cursor = None
 
     # Subclasses override the following methods.
@@ -211,11 +212,6 @@ class DbApiSession(Session):
         if style in ("named", "pyformat"):
             return "".join(pieces), {f"flows{number}": value for number, value in values.items()}
         return "".join(pieces), tuple(values.values())
-
-
-def _next_batch_size(rows: int, columns: int, size: int) -> int:
-    """Batches grow gradually from the last one's size, because later rows may be much larger."""
-    return max(min(BATCH_BYTES * rows // max(size, 1), BATCH_CELLS // columns, 4 * rows), 1)
 
 
 def _undecodable(names: Sequence[str], row: Row, number: int) -> BadRow | None:
