@@ -141,7 +141,7 @@ class Export:
             for name, (of_values, of_lengths) in hashes.items():
                 text = as_text(batch[name])
                 of_values.update(value_bytes(text.drop_null()))
-                of_lengths.update(to_numpy(pc.coalesce(pc.binary_length(text), _NO_LENGTH)))
+                of_lengths.update(to_numpy(pc.coalesce(pc.binary_length(text), _NO_LENGTH)).data)
         columns = [[name, self.types[name], *(each.hexdigest() for each in pair)] for name, pair in hashes.items()]
         return hashlib.sha256(repr([source, self.options.write_mode, self.options.key, columns]).encode()).hexdigest()
 

@@ -105,7 +105,8 @@ class _BodyParser:
         heights = pa.repeat(scalar(1), len(columns[0]))
         for column in columns:
             if count_lines(text_bytes(column)):
-                heights = pc.add(heights, pc.count_substring_regex(column, r"\r\n?|\n").fill_null(scalar(0)))
+                breaks = pc.count_substring_regex(column, r"\r\n?|\n").cast(pa.int64())
+                heights = pc.add(heights, breaks.fill_null(scalar(0)))
         starts = pc.subtract(pc.cumulative_sum(heights), heights)
         lines = data.splitlines(keepends=True)
         is_multiline = pc.greater(heights, scalar(1))
