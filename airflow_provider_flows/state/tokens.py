@@ -5,7 +5,6 @@ makes every connection log in again, and loses rotated refresh tokens.
 """
 
 import hashlib
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,17 +13,15 @@ from functools import cache
 
 import msgspec
 import psycopg
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from airflow_provider_flows.errors import TransientError
 from airflow_provider_flows.pg.connection import Connection, advisory_lock, begin, fetch_value
+from airflow_provider_flows.state.sealing import Seal, derive_key
 from airflow_provider_flows.state.session import StateSession
 
 # The server ends the session of a lock holder that is silent for this many login timeouts, which frees the lock.
 _TIMEOUTS_PER_LOCK = 1.25
 _SECONDS_TO_SAVE = 60
-_NONCE_SIZE = 12
 
 _DELETE_OLDER_CREDENTIALS = """
     DELETE FROM _flows.tokens WHERE id IN (
@@ -147,20 +144,18 @@ class TokenStore:
 
     def _write(self, row: LockedRow, state: TokenState) -> None:
         row_id, cipher = _keys(self._account)
-        nonce = os.urandom(_NONCE_SIZE)
-        sealed = nonce + cipher.encrypt(nonce, msgspec.msgpack.encode(state), None)
+        sealed = cipher.close(msgspec.msgpack.encode(state))
         row.connection.execute("UPDATE _flows.tokens SET sealed = %s, saved_at = now() WHERE id = %s", [sealed, row_id])
         # Older rows go only once the new credentials have worked, so that a typing mistake costs no refresh token.
         if state.serial != row.state.serial:
             row.connection.execute(_DELETE_OLDER_CREDENTIALS, [self._account.conn_id, self._account.issuer, row_id])
         row.connection.execute("COMMIT")
 
-    def _decrypt(self, sealed: bytes | None, cipher: AESGCM) -> TokenState:
+    def _decrypt(self, sealed: bytes | None, cipher: Seal) -> TokenState:
         """A row that is damaged counts as empty. One for other credentials keeps only its refresh token."""
         state = TokenState()
-        if sealed:
-            with suppress(InvalidTag, ValueError):
-                packed = cipher.decrypt(sealed[:_NONCE_SIZE], sealed[_NONCE_SIZE:], None)
+        if packed := sealed and cipher.open(sealed):
+            with suppress(ValueError):
                 state = msgspec.msgpack.decode(packed, type=TokenState)
         if state.credentials == self._account.credentials:
             return state
@@ -172,8 +167,8 @@ def digest(value: object) -> str:
 
 
 @cache
-def _keys(account: Account) -> tuple[str, AESGCM]:
+def _keys(account: Account) -> tuple[str, Seal]:
     """Return the row's id and its cipher. Both come from scrypt, so that neither makes the secret easy to guess."""
     salt = f"_flows.tokens {account.issuer} {account.login}"
-    derived = hashlib.scrypt(account.secret.encode(), salt=salt.encode(), n=2**15, r=8, p=1, maxmem=64 << 20, dklen=48)
-    return derived[:16].hex(), AESGCM(derived[16:])
+    derived = derive_key(account.secret, salt, size=48)
+    return derived[:16].hex(), Seal(derived[16:])
