@@ -55,7 +55,7 @@ class TombstoneCondition:
         )
         distinct = records.dictionary_encode()
         results = [self._is_true_of(f"{{{each}}}".encode()) for each in distinct.dictionary.to_pylist()]
-        return np.array(results, bool)[to_numpy(distinct.indices)]
+        return np.array(results, bool).take(to_numpy(distinct.indices))
 
     def _named_part(self, record: msgspec.Raw | bytes) -> bytes:
         try:
