@@ -22,7 +22,7 @@ from airflow_provider_flows.normalize.json_shape import MAX_COLUMNS
 
 Value: TypeAlias = "str | list[Value] | dict[str, Value] | None"
 
-BLOCK_BYTES = 256 << 10
+BLOCK_BYTES = 32 << 10  # The tree of one block stays in the processor's cache until its records have been taken.
 # Each tag or attribute takes a few hundred bytes of memory, however short it is. The parser itself limits the depth to
 # 256, and one text to 10 MB.
 MAX_MARKUP = 1_500_000
