@@ -67,6 +67,8 @@ _IMPLIED = {
 _INFERRED_TYPE = b"flows.inferred"
 _INFERRED_COMMA = b"flows.inferred_comma"
 
+# Leading zeros do not count, and each digit may have a decimal mark or a group separator after it.
+_SHORT_NUMBER = r" *-?[0.,]{0,30}(?:\d[., ]?){1,18}(?:[eE][+-]?\d{1,3})? *"
 _LIKE_A_NUMBER = r"[-+(\x{2212}\p{Sc} ]*\d+(?:[,\pZ]\d{3})*(?:[.,]\d+)?(?:[-)%]| ?\p{Sc}| \pL{1,4})?"
 # Text that starts like one of these is probably a date. Each has the advice that would type it.
 _LIKE_A_DATE = (
@@ -386,12 +388,9 @@ class ColumnProfile:
 
 
 def _has_long_numbers(numbers: pa.Array) -> bool:
-    """Say whether any number has an exponent, or more digits than an int64 holds."""
-    if text_bytes(numbers.drop_null()).translate(None, b"0123456789-., "):
-        return True
-    if max_length(numbers) <= 18:
-        return False
-    return bool(pc.any(pc.match_substring_regex(numbers, r"[1-9](?:\D*\d){18}|[.,]\d{20}")).as_py())
+    """Say whether any number has more digits than an int64 holds, a huge exponent, or a form such as `NaN` or `+1`."""
+    is_simple = not text_bytes(numbers.drop_null()).translate(None, b"0123456789-., ")
+    return not ((is_simple and max_length(numbers) <= 18) or all_match(numbers, _SHORT_NUMBER))
 
 
 def _has_extreme_timestamps(timestamps: pa.Array) -> bool:

@@ -4,7 +4,6 @@ A row is its number of columns, and then the length and the bytes of each value.
 pieces, and the pieces are joined row by row. Only the types in `TYPES` are covered; a load with any other uses CSV.
 """
 
-import math
 import struct
 import uuid
 from collections.abc import Sequence
@@ -45,7 +44,7 @@ _EPOCHS = {"date": _EPOCH_DAYS, "timestamp": _EPOCH_MICROSECONDS, "timestamptz":
 _NULL = struct.pack(">i", -1)
 _JSONB_VERSION = b"\1"
 _NUMERIC_NEGATIVE = 0x4000
-_POWERS_OF_TEN = np.array([10**power for power in range(20)], np.uint64)
+_POWERS_OF_TEN = 10 ** np.arange(5)
 
 # It has one row of bytes for each row of the batch.
 _Matrix: TypeAlias = NDArray[np.uint8]
@@ -101,34 +100,39 @@ def _encode_fixed_width(type_: str, values: pa.Array) -> _Matrix:
 
 
 def _encode_numeric(text: pa.Array) -> _Matrix:
-    """Encode numbers that have no exponent and whose digits fit an int64, as `ColumnProfile.is_plain` ensures.
+    """Encode numbers whose digits fit an int64, as `ColumnProfile.is_plain` ensures.
 
     A numeric is four 16-bit words (its count of digits, weight, sign and decimal places), and then digits in base
     10,000. All values of the batch get the same count, and PostgreSQL drops the spare zeros.
     """
-    text = trimmed(text).fill_null(scalar("0"))
+    unscaled, places = _unscaled(trimmed(text).fill_null(scalar("0")))
+    # The last digit is filled with zeros, so that the point lies between two digits.
+    zeros = -places % 4
+    rest, last = np.divmod(np.abs(unscaled), _POWERS_OF_TEN[4 - zeros])
+    digits = [last * _POWERS_OF_TEN[zeros]]
+    while rest.any():
+        rest, digit = np.divmod(rest, 10_000)
+        digits.insert(0, digit)
+    weight = len(digits) - 1 - (places + zeros) // 4
+    words = np.empty((len(text), 4 + len(digits)), ">i2")
+    for index, word in enumerate([len(digits), weight, (unscaled < 0) * _NUMERIC_NEGATIVE, places.clip(0), *digits]):
+        words[:, index] = word
+    return words.view(np.uint8)
+
+
+def _unscaled(text: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return each number's digits as an integer, and by how many places its point lies before their end."""
+    exponent, data = np.zeros(len(text), np.int64), text_bytes(text)
+    if b"e" in data or b"E" in data:
+        # A number without an exponent has the appended one as its second part.
+        parts = pc.split_pattern(pc.binary_join_element_wise(pc.ascii_lower(text), scalar("0"), scalar("e")), "e")
+        text, exponents = (pc.list_element(parts, scalar(index)) for index in (0, 1))
+        exponent = to_numpy(pc.ascii_ltrim(exponents, "+").cast(pa.int64()))
     point = to_numpy(pc.find_substring(text, "."))
     places = np.where(point < 0, 0, to_numpy(pc.binary_length(text)) - point - 1)
-    if b"." in text_bytes(text):
+    if b"." in data:
         text = pc.replace_substring(text, ".", "")
-    unscaled = to_numpy(text.cast(pa.int64()))
-    whole, fraction = np.divmod(np.abs(unscaled).astype(np.uint64), _POWERS_OF_TEN[places])
-    whole_digits = math.ceil(len(str(whole.max())) / 4)
-    fraction_digits = math.ceil(int(places.max()) / 4)
-
-    words = np.empty((len(text), 4 + whole_digits + fraction_digits), ">i2")
-    words[:, 0] = whole_digits + fraction_digits
-    words[:, 1] = whole_digits - 1
-    words[:, 2] = np.where(unscaled < 0, _NUMERIC_NEGATIVE, 0)
-    words[:, 3] = places
-    for index in reversed(range(whole_digits)):
-        whole, words[:, 4 + index] = np.divmod(whole, 10_000)
-    for index in range(fraction_digits):
-        # This is negative where a value ends within this digit's four places, which are then filled with zeros.
-        places_left = places - 4 * (index + 1)
-        digit, fraction = np.divmod(fraction, _POWERS_OF_TEN[places_left.clip(0)])
-        words[:, 4 + whole_digits + index] = digit * _POWERS_OF_TEN[(-places_left).clip(0, 4)]
-    return words.view(np.uint8)
+    return to_numpy(text.cast(pa.int64())), places - exponent
 
 
 def _numbers(values: pa.Array, *, for_null: int) -> NDArray[Any]:

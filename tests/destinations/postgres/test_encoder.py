@@ -1,11 +1,13 @@
 """Values that the binary and the CSV form of COPY both have to carry exactly."""
 
+import random
 import uuid
 
 import pyarrow as pa
 import pytest
 from airflow.sdk.exceptions import AirflowFailException
 
+from airflow_provider_flows.normalize.batches import typed_field
 from airflow_provider_flows.normalize.naming import field_id
 from tests.loading import load
 
@@ -37,6 +39,21 @@ def test_narrow_integers_and_floats_keep_their_values(db):
         "(,,,)",
         "(127,65535,-Infinity,NaN)",
     ]
+
+
+@pytest.mark.parametrize("odd_one", [None, "1234567890123456789.5", "1e1000", "+1", "NaN", "-Infinity"])
+def test_a_number_is_stored_as_postgres_would_read_its_text(db, odd_one):
+    """Any odd one makes the load go as CSV."""
+    chance = random.Random(0)
+    texts = ["0", "-0.0", "0e5", "0E-8", ".5", "-.5", "5.", "1.50e1", "1E+3", "1e-999", "9" * 18 + "e999", odd_one]
+    for _ in range(4000):
+        digits = str(chance.randrange(10 ** chance.randint(1, 18))).zfill(chance.randint(1, 24))
+        point, exponent = chance.randint(1, len(digits)), chance.choice(["", f"e{chance.randint(-30, 30):+03}"])
+        texts.append(f"{chance.choice(['', '-'])}{digits[:point]}.{digits[point:]}".rstrip(".") + exponent)
+    schema = pa.schema([typed_field(field_id("number"), "numeric"), typed_field(field_id("text"), "text")])
+    load(pa.table([texts, texts], schema=schema))
+    assert db.rows("SELECT * FROM raw.t WHERE number::text IS DISTINCT FROM text::numeric::text") == []
+    assert db.value("SELECT count(*) FROM raw.t") == len(texts)
 
 
 def test_a_real_beside_doubles_gains_no_digits(db):
