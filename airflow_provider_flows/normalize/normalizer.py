@@ -31,7 +31,7 @@ from airflow_provider_flows.normalize.naming import (
 )
 from airflow_provider_flows.normalize.null_values import apply_null_values
 from airflow_provider_flows.normalize.rejects import Rejects
-from airflow_provider_flows.normalize.spool import PageSpool, Spool
+from airflow_provider_flows.normalize.spool import SourceSpool, Spool
 
 log = logging.getLogger(__name__)
 
@@ -132,7 +132,7 @@ class Normalizer:
         """Flatten and spool every batch, and so learn the types of the columns."""
         # Only all rows together show which fields hold arrays, so with `children=True` or XML the pages may be
         # needed again.
-        pages = self._resources.enter_context(closing(PageSpool()))
+        pages = self._resources.enter_context(closing(SourceSpool[Records]()))
         has_every_batch = True
 
         def good_batches() -> Iterator[Records | pa.Table]:

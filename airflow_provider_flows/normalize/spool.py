@@ -6,7 +6,7 @@ import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -20,6 +20,8 @@ from airflow_provider_flows.normalize.type_inference import ColumnProfile
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
+
+_Batch = TypeVar("_Batch")
 
 
 class Spool:
@@ -93,25 +95,27 @@ class Spool:
         self.rows += batch.num_rows
 
 
-class PageSpool:
-    """Pages of JSON records in a temporary file, in case they have to be flattened again."""
+class SourceSpool(Generic[_Batch]):
+    """Batches in a temporary file, just as a source gave them. They can be read any number of times."""
 
     def __init__(self) -> None:
         self._file = scratch_file()
-        self._pages = 0
+        self._starts: list[int] = []
 
     def close(self) -> None:
-        self._file.close()
+        self._file.raw.close()  # What is still buffered need not be written.
 
-    def add(self, page: Records) -> None:
-        pickle.dump((json_array(page.items), replace(page, items=())), self._file)
-        self._pages += 1
+    def add(self, batch: _Batch) -> None:
+        self._starts.append(self._file.seek(0, os.SEEK_END))
+        # One text is far quicker to store than an object for each record.
+        stored = (replace(batch, items=()), json_array(batch.items)) if isinstance(batch, Records) else (batch, None)
+        pickle.dump(stored, self._file)
 
-    def __iter__(self) -> Iterator[Records]:
-        self._file.seek(0)
-        for _ in range(self._pages):
-            array, page = pickle.load(self._file)
-            yield replace(page, items=msgspec.json.decode(array, type=list[msgspec.Raw]))
+    def __iter__(self) -> Iterator[_Batch]:
+        for start in self._starts:
+            self._file.seek(start)
+            batch, array = pickle.load(self._file)
+            yield batch if array is None else replace(batch, items=msgspec.json.decode(array, type=list[msgspec.Raw]))
 
 
 def scratch_file() -> io.BufferedRandom:

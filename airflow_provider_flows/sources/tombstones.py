@@ -18,7 +18,7 @@ from airflow_provider_flows.normalize.naming import ROWS_BEFORE, assign_names
 from airflow_provider_flows.normalize.normalizer import NormalizedTable, Target
 from airflow_provider_flows.normalize.null_values import apply_null_values
 from airflow_provider_flows.normalize.rejects import MISSING, DiscardedRejects, Rejects
-from airflow_provider_flows.normalize.spool import PageSpool, Spool
+from airflow_provider_flows.normalize.spool import SourceSpool, Spool
 from airflow_provider_flows.normalize.types import JSON_TYPES, NUMERIC_TYPES, TEXT_TYPES, base_type
 from airflow_provider_flows.sources.cursor_scan import count_before
 from airflow_provider_flows.sources.tombstone_condition import TombstoneCondition
@@ -45,7 +45,7 @@ class TombstoneSplitter:
     def __init__(self, deleted_when: str, null_values: Collection[str], resources: ExitStack) -> None:
         self._condition = TombstoneCondition(deleted_when, null_values)
         self._resources = resources
-        self._pages = resources.enter_context(closing(PageSpool()))
+        self._pages = resources.enter_context(closing(SourceSpool[Records]()))
         self._tables = resources.enter_context(Spool())
         self._count = 0
         self._sample: pa.Table | None = None

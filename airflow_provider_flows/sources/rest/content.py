@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 import weakref
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,14 +15,13 @@ from msgspec import Raw
 
 from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.formats.base import NumberedBatch, as_array, number_in
-from airflow_provider_flows.formats.exact_json import elements_of, encode
+from airflow_provider_flows.formats.exact_json import encode
 from airflow_provider_flows.formats.rows import as_json_records
 from airflow_provider_flows.http.deadlines import MEGABYTE
 from airflow_provider_flows.normalize.batches import BadRow, Records
 from airflow_provider_flows.normalize.conversion import array_of, to_numpy
-from airflow_provider_flows.normalize.json_shape import json_array
 from airflow_provider_flows.normalize.naming import Path
-from airflow_provider_flows.normalize.spool import scratch_file
+from airflow_provider_flows.normalize.spool import SourceSpool
 
 Batch: TypeAlias = Records | pa.Table | BadRow
 
@@ -83,9 +81,8 @@ class StoredRows:
         self.count = 0
         self._label = label
         self._limit_mb = limit_mb
-        self._file = scratch_file()
-        weakref.finalize(self, self._file.raw.close)  # A page that was fetched ahead may never be read.
-        self._ends: list[int] = []
+        self._batches = SourceSpool[Batch]()
+        weakref.finalize(self, self._batches.close)  # A page that was fetched ahead may never be read.
         self._size = 0
         edges: list[Raw] = []
         for batch in batches:
@@ -94,19 +91,12 @@ class StoredRows:
                 edges = [edges[0] if edges else first, last]
             self.count += rows
             self._size += _size(batch)
-            if isinstance(batch, Records):
-                pickle.dump((replace(batch, items=()), json_array(batch.items)), self._file)
-            else:
-                pickle.dump((batch, None), self._file)
-            self._ends.append(self._file.tell())
+            self._batches.add(batch)
         #: One row that stands for them all, by which the guards know a page that comes twice.
         self.summary = Raw(encode([self.count, *edges]))
 
     def __iter__(self) -> Iterator[Batch]:
-        for start in [0, *self._ends[:-1]]:
-            self._file.seek(start)
-            batch, array = pickle.load(self._file)
-            yield batch if array is None else replace(batch, items=elements_of(Raw(array)))
+        return iter(self._batches)
 
     def held(self) -> HeldRows:
         if self._size > self._limit_mb * MEGABYTE:
