@@ -20,8 +20,8 @@ from airflow_provider_flows import (
 )
 
 def twice(operator, **options):
-    for _ in range(2):
-        summary = operator(task_id="load", **options).execute({})
+    for run_id in ("first", "second"):
+        summary = operator(task_id="load", **options).execute({"run_id": run_id})
         assert summary["rows_inserted"] + summary["rows_unchanged"] > 0, summary
 
 orders = Endpoint("orders", records="data", paginate=OffsetPages(3, total="total"))

@@ -6,6 +6,7 @@ most loads run uses these functions instead. `tests/test_load_imports.py` names 
 """
 
 import struct
+from array import array
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import compress, repeat
@@ -33,7 +34,7 @@ class ArrayBuilder:
         try:
             self._packed.append(self._pack(values))
             self._is_present += b"\1" * len(values)
-        except (TypeError, struct.error):  # Trying is far quicker than looking for a None first.
+        except TypeError:  # Trying is far quicker than looking for a None first.
             is_present = bytes(map(is_not, values, repeat(None)))
             self._packed.append(self._pack(list(compress(values, is_present))))
             self._is_present += is_present
@@ -100,6 +101,6 @@ def _unpack_strings(data: bytes) -> pa.Array:
 
 _PACKINGS: dict[type, tuple[Callable[[Sequence[Any]], bytes], Callable[[bytes], pa.Array]]] = {
     str: (_pack_strings, _unpack_strings),
-    int: (lambda values: struct.pack(f"{len(values)}q", *values), lambda data: from_numpy(np.frombuffer(data, "i8"))),
+    int: (lambda values: array("q", values).tobytes(), lambda data: from_numpy(np.frombuffer(data, "i8"))),
     bool: (bytes, lambda data: from_numpy(np.frombuffer(data, bool))),
 }

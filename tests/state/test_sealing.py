@@ -1,15 +1,19 @@
 from airflow_provider_flows.hooks.keys import shared_secret
-from airflow_provider_flows.state.sealing import Seal
+from airflow_provider_flows.state.sealing import Seal, derive_key
+
+
+def seal():
+    return Seal(derive_key(shared_secret("open", "api"), "raw.t"))
 
 
 def test_only_the_same_passwords_open_what_was_sealed(set_connection):
     set_connection("open", conn_type="generic")
     set_connection("api", conn_type="generic", password="first")
-    sealed = Seal(shared_secret("open", "api"), "raw.t").close(b"ann@example.com")
+    sealed = seal().close(b"ann@example.com")
     assert b"ann" not in sealed
-    assert Seal(shared_secret("open", "api"), "raw.t").open(sealed) == b"ann@example.com"
+    assert seal().open(sealed) == b"ann@example.com"
     set_connection("api", conn_type="generic", password="second")
-    assert Seal(shared_secret("open", "api"), "raw.t").open(sealed) is None
+    assert seal().open(sealed) is None
 
 
 def test_connections_without_passwords_leave_the_fernet_key_or_no_secret(set_connection, monkeypatch):

@@ -217,4 +217,5 @@ class BodyDecoder:
         return batch
 
     def _excerpt(self, body: Body) -> str:
-        return self._client.excerpt(body.head)
+        excerpt = self._client.excerpt(body.head)
+        return excerpt if self._client.hides_bodies else marked(excerpt)
