@@ -12,15 +12,13 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.commands import time_commands
+from benchmarks.commands import airflow_home, time_commands, time_idle_run
 from benchmarks.harness import FLOOR, OURS, ROOT, Trial, contenders_of, measure
 from benchmarks.parsing import PARSES, Parse, time_parse
 from benchmarks.report import Result, chart, memory_table, new_table, speed_table, verdict
 from benchmarks.route import Route
 from benchmarks.routes import all_routes
 from demo.postgres import Postgres
-
-COMMANDS = "commands"
 
 console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 200)
 
@@ -32,6 +30,7 @@ def parse_arguments(routes: list[str]) -> argparse.Namespace:
     parser.add_argument("--repeats", type=int, default=3, help="trials of each contender (default: 3)")
     parser.add_argument("--no-peers", action="store_true", help="time only the provider and the floor")
     parser.add_argument("--memory", action="store_true", help="also run the provider once on ten times the rows")
+    parser.add_argument("--commands", action="store_true", help="also time each route as a DAG run and as a preview")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios as an SVG")
     arguments = parser.parse_args()
     if unknown := set(arguments.routes) - set(routes):
@@ -45,8 +44,12 @@ def show_trial(name: str, trial: Trial) -> None:
     console.print(f"  {name}: {trial.seconds:.3f} s, {trial.peak_mb:.0f} MB, {trial.result[0]:,} rows", style="dim")
 
 
+def rows_of(route: Route, arguments: argparse.Namespace) -> int:
+    return max(1, round(route.rows * arguments.scale))
+
+
 def run_route(route: Route, postgres: Postgres, arguments: argparse.Namespace) -> Result:
-    rows = max(1, round(route.rows * arguments.scale))
+    rows = rows_of(route, arguments)
     console.print(f"{route.title} ({rows:,} rows)")
     contenders = contenders_of(route)
     if arguments.no_peers:
@@ -69,16 +72,20 @@ def run_parses(parses: list[Parse], repeats: int) -> Table:
     return table
 
 
-def run_commands(routes: dict[str, Route], postgres: Postgres, arguments: argparse.Namespace) -> Table:
-    table = new_table("As a command, with every import", "dags test s", "flows preview s")
-    for title, *seconds in time_commands(routes, postgres, arguments.scale, arguments.repeats):
-        table.add_row(title, *(f"{each:.1f}" if each else "" for each in seconds))
+def run_commands(routes: list[Route], postgres: Postgres, arguments: argparse.Namespace) -> Table:
+    table = new_table("As a command, with every import", "Rows", "dags test s", "flows preview s")
+    with airflow_home() as home:
+        table.add_row("A task that does nothing", "", f"{time_idle_run(home, arguments.repeats):.1f}")
+        for route in routes:
+            rows = rows_of(route, arguments)
+            seconds = time_commands(home, route, postgres, rows, arguments.repeats)
+            table.add_row(route.title, f"{rows:,}", *(f"{each:.1f}" for each in seconds))
     return table
 
 
 def main() -> None:
     routes = all_routes()
-    everything = [*routes, *PARSES, COMMANDS]
+    everything = [*routes, *PARSES]
     arguments = parse_arguments(everything)
     names = arguments.routes or everything
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # PostgreSQL would outlive a plain kill
@@ -86,11 +93,12 @@ def main() -> None:
     with Postgres() as postgres:
         with postgres.connect() as connection:
             version = connection.info.server_version // 10_000
-        results = [run_route(routes[name], postgres, arguments) for name in names if name in routes]
+        chosen = [routes[name] for name in names if name in routes]
+        results = [run_route(route, postgres, arguments) for route in chosen]
         tables = [speed_table(results), memory_table(results)]
         tables.append(run_parses([PARSES[name] for name in names if name in PARSES], arguments.repeats))
-        if COMMANDS in names:
-            tables.append(run_commands(routes, postgres, arguments))
+        if arguments.commands:
+            tables.append(run_commands(chosen, postgres, arguments))
     for table in tables:
         if table.row_count:
             console.print(table)

@@ -98,15 +98,20 @@ def job_on(source: Any, postgres: Postgres) -> Iterator[tuple[Job, str]]:
         admin.execute(f"DROP DATABASE {database} WITH (FORCE)")  # this also checkpoints, before the next trial
 
 
-def _trial(route: Route, contender: Contender, postgres: Postgres, source: Any) -> Trial:
-    with job_on(source, postgres) as (job, database), postgres.connect(database) as connection:
-        warehouse = postgres.airflow_connection(database)
-        if route.before:
-            _in_new_process(partial(route.before, contender, job), job, warehouse)
+def prepare(route: Route, contender: Contender, job: Job, postgres: Postgres, database: str) -> None:
+    """Bring the warehouse to the state in which a contender is timed."""
+    if route.before:
+        _in_new_process(partial(route.before, contender, job), job, postgres.airflow_connection(database))
+    with postgres.connect(database) as connection:
         connection.execute("VACUUM ANALYZE")
         connection.execute("CHECKPOINT")
+
+
+def _trial(route: Route, contender: Contender, postgres: Postgres, source: Any) -> Trial:
+    with job_on(source, postgres) as (job, database), postgres.connect(database) as connection:
+        prepare(route, contender, job, postgres, database)
         [(wal_start,)] = connection.execute("SELECT pg_current_wal_insert_lsn()")
-        seconds, peak_mb = _in_new_process(partial(contender, job), job, warehouse)
+        seconds, peak_mb = _in_new_process(partial(contender, job), job, postgres.airflow_connection(database))
         [(wal_bytes,)] = connection.execute("SELECT pg_current_wal_insert_lsn() - %s::pg_lsn", [wal_start])
         if route.collect:
             route.collect(job)

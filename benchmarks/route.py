@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,9 +42,26 @@ class Route:
     rows: int
     # Given the rows, an empty folder and the server, it makes the input and yields a picklable description of it.
     source: Callable[[int, Path, Postgres], AbstractContextManager[Any]]
-    ours: Contender
+    tasks: Contender  # makes our operators, as the body of a DAG does
+    has_preview: bool = True  # whether one of them is the task `extract`
     peers: Sequence[Peer]
     floor: Contender | None  # fetching the bytes, plus `psql \copy` of the finished rows
     result: str  # a SELECT that must give the same rows, in any order, after every contender
     before: Callable[[Contender, Job], None] | None = None  # untimed, in a process of its own: fills tables first
     collect: Callable[[Job], None] | None = None  # untimed: brings what was delivered elsewhere into the warehouse
+
+    @property
+    def ours(self) -> Contender:
+        return partial(_run_tasks, self.tasks)
+
+
+def _run_tasks(tasks: Contender, job: Job) -> None:
+    """Outside a DAG run a task would keep no checkpoint, and so be quicker than users find it."""
+    from airflow.sdk import DAG
+
+    with DAG("bench") as dag:
+        tasks(job)
+    context: Any = {"run_id": uuid.uuid4().hex}
+    for task in dag.tasks:
+        task.render_template_fields(context)
+        task.execute(context)

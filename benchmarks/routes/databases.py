@@ -72,7 +72,7 @@ def our_extract(job: Job, key: str | None = None) -> None:
     from airflow_provider_flows import ExtractSqlOperator
 
     set_connection("shop", **job.source.connection)
-    ExtractSqlOperator(task_id="extract", conn_id="shop", source_table="sales", table=TABLE, key=key).execute({})
+    ExtractSqlOperator(task_id="extract", conn_id="shop", source_table="sales", table=TABLE, key=key)
 
 
 def with_dlt(job: Job) -> None:
@@ -114,7 +114,7 @@ def fill_and_transform(contender: Contender, job: Job) -> None:
 def our_transform(job: Job) -> None:
     from airflow_provider_flows import TransformSqlOperator
 
-    TransformSqlOperator(task_id="transform", sql=SELECT, table=TABLE).execute({})
+    TransformSqlOperator(task_id="transform", sql=SELECT, table=TABLE)
 
 
 def create_table_as(job: Job) -> None:
@@ -131,7 +131,7 @@ ROUTES = [
         title="PostgreSQL to PostgreSQL, 8 typed columns",
         rows=1_000_000,
         source=database,
-        ours=our_extract,
+        tasks=our_extract,
         peers=[Peer("apitap", with_apitap, target=1), Peer("dlt", with_dlt, target=1)],
         floor=piped,
         result=f"SELECT {', '.join(COLUMNS)} FROM {TABLE}",
@@ -142,7 +142,7 @@ ROUTES = [
         rows=1_000_000,
         source=changed_database,
         before=load_earlier_rows,
-        ours=partial(our_extract, key="id"),
+        tasks=partial(our_extract, key="id"),
         peers=[Peer("apitap", with_apitap, target=1.5)],
         floor=None,
         result=f"SELECT {', '.join(COLUMNS)} FROM {TABLE}",
@@ -153,7 +153,8 @@ ROUTES = [
         rows=1_000_000,
         source=row_count,
         before=fill_warehouse,
-        ours=our_transform,
+        tasks=our_transform,
+        has_preview=False,
         peers=[Peer("CREATE TABLE AS", create_table_as, target=WITHIN)],
         floor=None,
         result=f"TABLE {TABLE}",
@@ -164,7 +165,8 @@ ROUTES = [
         rows=1_000_000,
         source=row_count,
         before=fill_and_transform,
-        ours=our_transform,
+        tasks=our_transform,
+        has_preview=False,
         peers=[Peer("DELETE and INSERT", delete_and_insert, target=WITHIN)],
         floor=None,
         result=f"TABLE {TABLE}",

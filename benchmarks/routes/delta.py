@@ -8,7 +8,7 @@ def ours(job: Job) -> None:
     from airflow_provider_flows import PublishDeltaOperator
 
     uri = str(job.scratch / "delta")
-    PublishDeltaOperator(task_id="publish", uri=uri, source_table="public.sales").execute({})
+    PublishDeltaOperator(task_id="publish", uri=uri, source_table="public.sales")
 
 
 def with_connectorx(job: Job) -> None:
@@ -34,7 +34,8 @@ ROUTES = [
         rows=1_000_000,
         source=row_count,
         before=fill_warehouse,
-        ours=ours,
+        tasks=ours,
+        has_preview=False,
         peers=[Peer("ConnectorX", with_connectorx, target=1)],
         floor=None,
         result=f"SELECT {', '.join(f'{name}::{kind}' for name, kind in COLUMNS.items())} FROM delivered",

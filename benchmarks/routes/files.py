@@ -98,14 +98,14 @@ def order_history(rows: int, folder: Path, postgres: Postgres) -> Iterator[Sourc
             others = ["Amazon.co.jp", f"000-{number:07}", "JPY", f"{total:,}", 1, "Closed", "standard", "Not Available"]
             given.writerow([f"{at:%m/%d/%Y %H:%M:%S} UTC", f"{total:,}", asin, name, *others])
             if total:
-                finished.writerow([at + timedelta(hours=9), total, asin, name, category])
+                finished.writerow([at + timedelta(htasks=9), total, asin, name, category])
     yield made
 
 
 def ours(job: Job, key: str | None = None) -> None:
     from airflow_provider_flows import ExtractFileOperator
 
-    ExtractFileOperator(task_id="extract", path=job.source.file, table=SALES, key=key).execute({})
+    ExtractFileOperator(task_id="extract", path=job.source.file, table=SALES, key=key)
 
 
 def with_dlt(job: Job) -> None:
@@ -125,9 +125,11 @@ def sales_floor(job: Job) -> None:
 
 
 def our_steps(job: Job) -> None:
-    task = runpy.run_path(str(AMAZON_DAG))["extract"]
-    task.path, task.table = str(job.source.file), ORDERS
-    task.execute({})
+    from airflow_provider_flows import ExtractFileOperator
+
+    example = runpy.run_path(str(AMAZON_DAG))["extract"]
+    options = {name: getattr(example, name) for name in ("null_values", "steps", "types")}
+    ExtractFileOperator(task_id="extract", path=job.source.file, table=ORDERS, **options)
 
 
 def with_pandas(job: Job) -> None:
@@ -162,7 +164,7 @@ ROUTES = [
         title="CSV of 8 typed columns",
         rows=1_000_000,
         source=sales,
-        ours=ours,
+        tasks=ours,
         peers=[Peer("DuckDB", duckdb_from_file, target=1), Peer("dlt", with_dlt, target=1)],
         floor=sales_floor,
         result=SOLD,
@@ -173,7 +175,7 @@ ROUTES = [
         rows=1_000_000,
         source=sales,
         before=load_once,
-        ours=ours,
+        tasks=ours,
         peers=[Peer("DuckDB", duckdb_from_file, target=1.5)],
         floor=None,
         result=SOLD,
@@ -185,7 +187,7 @@ ROUTES = [
             rows=1_000_000,
             source=partial(changed_sales, one_in),
             before=load_earlier_rows,
-            ours=partial(ours, key="id"),
+            tasks=partial(ours, key="id"),
             peers=[Peer("DuckDB", duckdb_from_file, target=target)],
             floor=None,
             result=SOLD,
@@ -197,7 +199,7 @@ ROUTES = [
         title="The Amazon flow's steps",
         rows=1_000_000,
         source=order_history,
-        ours=our_steps,
+        tasks=our_steps,
         peers=[Peer("pandas", with_pandas, target=3)],
         floor=orders_floor,
         result=f"SELECT {', '.join(ORDER_COLUMNS)} FROM {ORDERS}",

@@ -15,8 +15,8 @@ def ours(job: Job) -> None:
     set_connection("api", conn_type="flows_rest", host=job.source.url)
     endpoint = Endpoint("orders", records="data")
 
-    ExtractRestOperator(task_id="land", conn_id="api", endpoint=endpoint, raw=True, table=RAW).execute({})
-    FlattenJsonOperator(task_id="flatten", source_table=RAW, table=rest.TABLE).execute({})
+    extract = ExtractRestOperator(task_id="extract", conn_id="api", endpoint=endpoint, raw=True, table=RAW)
+    extract >> FlattenJsonOperator(task_id="flatten", source_table=RAW, table=rest.TABLE)
 
 
 ROUTES = [
@@ -24,7 +24,7 @@ ROUTES = [
         next(route for route in rest.ROUTES if route.name == "rest"),
         name="flatten",
         title="REST with raw=True, then flatten",
-        ours=ours,
+        tasks=ours,
         peers=[Peer("dlt", rest.with_dlt, target=5)],
         floor=None,
     )

@@ -25,7 +25,7 @@ _COMPARED = ", ".join(f"{name}::{_AS_COMPARED.get(name, kind)}" for name, kind i
 RESULT = f"SELECT {_COMPARED} FROM {SALES}"
 
 
-def _rows(made: Source) -> Iterator[list[str]]:
+def rows_of(made: Source) -> Iterator[list[str]]:
     with made.finished_rows.open(encoding="utf-8", newline="") as file:
         yield from csv.reader(file)
 
@@ -48,7 +48,7 @@ def as_json_lines(made: Source, file: Path) -> None:
     )
     line = "{{" + ",".join(values) + "}}\n"
     with file.open("w", encoding="utf-8") as lines:
-        lines.writelines(line.format(*row) for row in _rows(made))
+        lines.writelines(line.format(*row) for row in rows_of(made))
 
 
 def as_excel(made: Source, file: Path) -> None:
@@ -57,7 +57,7 @@ def as_excel(made: Source, file: Path) -> None:
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
     sheet.append(list(SALES_COLUMNS))
-    for number, customer, city, quantity, amount, paid, due, at in _rows(made):
+    for number, customer, city, quantity, amount, paid, due, at in rows_of(made):
         moments = date.fromisoformat(due), datetime.fromisoformat(at.removesuffix("Z"))
         sheet.append([int(number), customer, city, int(quantity), float(amount), paid == "true", *moments])
     book.save(file)
@@ -66,7 +66,7 @@ def as_excel(made: Source, file: Path) -> None:
 def as_sqlite(made: Source, file: Path) -> None:
     declared = {"amount": "real", "placed_at": "datetime"}
     columns = ", ".join(f"{name} {declared.get(name, kind)}" for name, kind in SALES_COLUMNS.items())
-    rows = ([*row[:5], row[5] == "true", row[6], row[7].replace("T", " ").removesuffix("Z")] for row in _rows(made))
+    rows = ([*row[:5], row[5] == "true", row[6], row[7].replace("T", " ").removesuffix("Z")] for row in rows_of(made))
     with closing(sqlite3.connect(file)) as connection, connection:
         connection.execute(f"CREATE TABLE sales ({columns})")
         connection.executemany("INSERT INTO sales VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
@@ -92,7 +92,7 @@ def ours_from_sqlite(job: Job) -> None:
     from airflow_provider_flows import ExtractSqlOperator
 
     set_connection("shop", conn_type="sqlite", host=str(job.source.file))
-    ExtractSqlOperator(task_id="extract", conn_id="shop", source_table="sales", table=SALES).execute({})
+    ExtractSqlOperator(task_id="extract", conn_id="shop", source_table="sales", table=SALES)
 
 
 def dlt_from_sqlite(job: Job) -> None:
@@ -113,7 +113,7 @@ def route(
         title=f"{title} of 8 typed columns",
         rows=rows,
         source=partial(converted, convert, file),
-        ours=load,
+        tasks=load,
         peers=[peer],
         floor=sales_floor,
         result=RESULT,

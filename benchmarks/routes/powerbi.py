@@ -74,7 +74,7 @@ def ours(job: Job) -> None:
     set_connection("flows_powerbi_default", **job.source.connection)
     PowerBIHook.clock = Hurried()
     target = {"workspace": job.source.workspace_id, "dataset": f"Shop {uuid.uuid4()}", "table": "Sales"}
-    PushRowsOperator(task_id="push", source_table="public.sales", **target).execute({})
+    PushRowsOperator(task_id="push", source_table="public.sales", **target)
 
 
 def with_pandas(job: Job) -> None:
@@ -122,7 +122,8 @@ ROUTES = [
         rows=200_000,
         source=source,
         before=fill,
-        ours=ours,
+        tasks=ours,
+        has_preview=False,
         peers=[Peer("pandas", with_pandas, target=1)],
         floor=None,
         collect=collect,

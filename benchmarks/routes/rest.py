@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import csv
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 
 TABLE = "bench.orders"
 LINES = "bench.orders__lines"
+RESYNC = timedelta(seconds=1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +53,7 @@ class Case:
     concurrency: int = 1
     children: bool = False
     write_mode: Literal["replace", "merge", "history"] = "replace"
+    resync: bool = False  # Whether the table has been loaded once, and a resync is due.
     filled: int = 0  # the rows that the table has at the start, as a multiple of those loaded
 
 
@@ -78,7 +82,7 @@ def source(case: Case, rows: int, folder: Path, postgres: Postgres) -> Iterator[
 
 
 def ours(job: Job) -> None:
-    from airflow_provider_flows import CursorPages, Endpoint, ExtractRestOperator, OffsetPages
+    from airflow_provider_flows import CursorPages, Endpoint, ExtractRestOperator, Incremental, OffsetPages
 
     case = job.source.case
     set_connection("api", conn_type="flows_rest", host=job.source.url)
@@ -89,10 +93,11 @@ def ours(job: Job) -> None:
         endpoint=Endpoint(job.source.path, records="data", paginate=paginate.get(case.paging)),
         concurrency=case.concurrency,
         children=["lines"] if case.children else (),
+        incremental=Incremental("updated_at", param="since", resync=RESYNC) if case.resync else None,
         table=TABLE,
         write_mode=case.write_mode,
         key=None if case.write_mode == "replace" else "id",
-    ).execute({})
+    )
 
 
 def with_dlt(job: Job) -> None:
@@ -127,6 +132,11 @@ def fill(contender: Contender, job: Job) -> None:
         connection.execute(
             f"INSERT INTO {TABLE} SELECT {values} FROM {ids} JOIN sample ON id = n % {sampled} + 1 ORDER BY n"
         )
+
+
+def load_and_wait(contender: Contender, job: Job) -> None:
+    contender(job)
+    time.sleep(RESYNC.total_seconds())
 
 
 def with_insert_rows(job: Job) -> None:
@@ -173,15 +183,16 @@ def route(name: str, title: str, case: Case, dlt: float, *others: Peer, rows: in
         result = f"""SELECT {compared({**case.columns, **LINE_COLUMNS})} FROM {TABLE} o LEFT JOIN {LINES} l
                      ON coalesce(to_jsonb(o) ->> '_dlt_id', to_jsonb(o) ->> '_row_id', o.id::text)
                       = coalesce(to_jsonb(l) ->> '_dlt_parent_id', to_jsonb(l) ->> '_parent_row_id')"""
+    before = load_and_wait if case.resync else fill if case.filled else None
     return Route(
         name=name,
         title=title,
         rows=rows,
         source=partial(source, case),
-        ours=ours,
+        tasks=ours,
         peers=[Peer("dlt", with_dlt, target=dlt), *others],
-        before=fill if case.filled else None,
-        floor=None if case.filled else floor,
+        before=before,
+        floor=None if before else floor,
         result=result,
     )
 
@@ -201,6 +212,7 @@ ROUTES = [
     route("rest-children", "REST with a child table", Case(records=orders_with_lines, children=True), 5),
     route("rest-merge", "REST, merged into ten times as many rows", Case(write_mode="merge", filled=10), 5),
     route("rest-history", "REST, as history, half of the keys new", Case(write_mode="history", filled=1), 2),
+    route("rest-resync", "REST, a resync in which nothing changed", Case(write_mode="merge", resync=True), 5),
     route("rest-filled", "REST, replacing a filled table", Case(filled=1), 12),
     route("rest-wide", "REST, 500 columns in changing order", WIDE, 2, rows=4_000),
     route("rest-deep", "REST, objects 15 deep", Case(records=deep_records, columns=DEEP_COLUMNS), 2, rows=40_000),
