@@ -80,3 +80,8 @@ def test_an_oracle_time_keeps_its_offset_or_fails(read, type_):
 def test_an_oracle_time_without_a_zone_loads(read):
     columns = {"AT": SimpleNamespace(name="DB_TYPE_TIMESTAMP")}
     assert read("oracledb", columns, [(datetime(2026, 5, 4, 19),)]) == [("timestamp", ["2026-05-04 19:00:00"])]
+
+
+def test_an_integer_beyond_64_bits_is_numeric(read):
+    rows = [(2**63,), (None,), (-(10**30),)]
+    assert read("oracledb", {"n": int}, rows) == [("numeric", [str(2**63), None, str(-(10**30))])]
