@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from airflow_provider_flows.formats.rows import as_json_records
 from airflow_provider_flows.normalize.batches import BadRow, Records
 from airflow_provider_flows.sources.cursor_scan import ParentKey
-from airflow_provider_flows.sources.rest.content import Batch, take_rows
+from airflow_provider_flows.sources.rest.content import Batch, row_count, take_rows
 from airflow_provider_flows.sources.rest.parents import Parent
 from airflow_provider_flows.sources.rest.shifts import contains
 from airflow_provider_flows.sources.rest.slices import Slice
@@ -30,23 +31,25 @@ class ReadRecords:
     def noting(self, slice_: Slice, batches: Iterable[Batch]) -> Iterator[Batch]:
         self.parents[slice_.parent_key] = slice_.parent
         for batch in batches:
-            if isinstance(batch, Records):
-                self._hashes.fromlist(_hashes(slice_, batch))
+            self._hashes.fromlist(_hashes(slice_, batch))
             yield batch
 
     def unread(self, slice_: Slice, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """Yield the other records. A table's rows may come twice, and the load keeps one for each key."""
+        """Yield the other records."""
         known = np.frombuffer(self._hashes, np.int64)
         if not self._is_sorted:
             known.sort()
             self._is_sorted = True
         for batch in batches:
-            if isinstance(batch, Records) and len(known):
-                if unread := np.flatnonzero(~contains(known, _hashes(slice_, batch))).tolist():
+            if hashes := _hashes(slice_, batch):
+                is_read = contains(known, hashes) if len(known) else np.zeros(len(hashes), bool)
+                if unread := np.flatnonzero(~is_read).tolist():
                     yield take_rows(batch, unread)
-            elif not isinstance(batch, BadRow):  # It was counted once, or else the next run reads it.
-                yield batch
 
 
-def _hashes(slice_: Slice, records: Records) -> list[int]:
+def _hashes(slice_: Slice, batch: Batch) -> list[int]:
+    """A bad row has none. It was counted once, or else the next run reads it."""
+    if isinstance(batch, BadRow) or not row_count(batch):
+        return []
+    records = batch if isinstance(batch, Records) else as_json_records(batch)
     return [hash((slice_.parent_key, record)) for record in map(bytes, records.items)]

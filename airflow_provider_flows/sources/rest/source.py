@@ -159,7 +159,8 @@ class RestSource(Source):
         for key, parent in resynced.parents.items():
             for window in watermarks.windows_of_changes(key) if watermarks.cursor_scan.is_paginated(key) else ():
                 request = window_request(self._client, self._endpoint, parent, watermarks, window)
-                yield Slice(request, parent, key, window, name=f"changes {request.to_plain()}")
+                # Each try asks up to a later end, and must still go on where the one before it stopped.
+                yield Slice(request, parent, key, window, name=f"changes from {window.start}")
 
     def _steps(
         self, reader: PageReader, slices: Iterator[Slice], *, is_whole_read: bool = True

@@ -11,7 +11,7 @@ import pytest
 from airflow.sdk.exceptions import AirflowTaskTimeout, TaskDeferred
 from airflow.sdk.execution_time.timeout import timeout
 
-from airflow_provider_flows import CursorPages, Endpoint, NumberedPages, TransientError
+from airflow_provider_flows import CursorPages, Endpoint, Incremental, NumberedPages, TransientError
 from airflow_provider_flows.errors import ConfigError
 from tests.server import Response
 from tests.sources.rest.test_resuming import PAGES, RUN, Feed, ids, numbered, task
@@ -107,6 +107,16 @@ def test_parents_that_are_read_at_once_end_under_a_quota(api, db):
         quota.renew, endpoint=Endpoint("{n}", records="items", paginate=CursorPages("mark"), for_each=parents)
     )
     assert ids(db) == [row["id"] for feed in feeds.values() for row in feed.rows]
+
+
+def test_a_resync_ends_if_its_newest_rows_alone_are_more_than_the_quota(api, db):
+    feed = Feed({"id": id_, "at": "2026-05-04T08:00:00.000000Z"} for id_ in range(50))
+    options = {"key": "id", "incremental": Incremental("at", param="from", end_param="to", resync=timedelta(0))}
+    api.on("/items", feed)
+    step(CursorPages("mark"), **options)
+    api.on("/items", quota := Quota(feed, 3))
+    assert windows_needed(quota.renew, CursorPages("mark"), **options) <= 6
+    assert ids(db) == list(range(50))
 
 
 def test_a_short_wait_is_sat_out(api, db):

@@ -4,7 +4,14 @@ from datetime import timedelta
 
 import pytest
 
-from airflow_provider_flows import CursorPages, Endpoint, ExtractRestOperator, Incremental, TransientError
+from airflow_provider_flows import (
+    CursorPages,
+    Endpoint,
+    ExtractRestOperator,
+    Incremental,
+    NumberedPages,
+    TransientError,
+)
 from tests.server import Response
 
 CURSORS = {"time": lambda number: f"2026-05-{number:02}T00:00:00Z", "counter": lambda number: number}
@@ -65,3 +72,21 @@ def test_a_row_that_moves_between_two_tries_stays(api, connect, db):
     with pytest.raises(TransientError):
         resync(param="since", run={"run_id": "monday"})
     assert resync(param="since", run={"run_id": "monday"})["rows_deleted"] == 0
+
+
+def test_a_row_of_a_csv_response_counts_once(api, db):
+    pages = {"1": "1,1,n/a\n2,2,5\n", "2": "3,3,n/a\n"}
+    api.on("/items", lambda request: "id,at,n\n" + pages.get(request.query["page"], ""))
+    task = ExtractRestOperator(
+        task_id="t",
+        conn_id="api",
+        endpoint=Endpoint("items", format="csv", paginate=NumberedPages(2)),
+        incremental=Incremental("at", param="since", resync=timedelta(0)),
+        table="raw.t",
+        key="id",
+        types={"n": "bigint"},
+        max_bad_rows=2,
+    )
+    first, second = task.execute({}), task.execute({})
+    assert "since" in api.requests[-1].query
+    assert [(each["rows_read"], each["rows_rejected"]) for each in (first, second)] == [(3, 2), (3, 2)]
