@@ -15,8 +15,9 @@ from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.http.markers import Later, marker
 from airflow_provider_flows.http.urls import as_text, header_value, is_list, path_value
 
-#: `plain` is a value that nothing will parse, and `text` is in a language that is not known here.
-Language = Literal["plain", "text", "path", "odata", "sql", "soql", "xml", "json", "graphql", "form"]
+#: `plain` is a value that nothing will parse, and `text` is in a language that is not known here. `inner_json` is in a
+#: parameter, a header or a member, where a bare `1,2` is a list and gets no quotes.
+Language = Literal["plain", "text", "path", "odata", "sql", "soql", "xml", "json", "inner_json", "graphql", "form"]
 #: The names of the escapes that a value goes through, innermost first.
 Escapes = tuple[str, ...]
 
@@ -37,7 +38,7 @@ _DECLARED: dict[str, Language] = {
     "/sql": "sql",
 }
 _BEGINNINGS: dict[Language, re.Pattern[str]] = {
-    "xml": re.compile(r"\s*<[?!\w]"),
+    "xml": re.compile(r"\s*<([?!]|[^\W\d][\w:.-]*(\s|/?>))"),
     "json": re.compile(r'\s*(\{\s*"|\[[\s\[]*(\{\s*)?")'),
     # A first brace that holds one word is a placeholder.
     "graphql": re.compile(r"\s*(#.*\n\s*)*((query|mutation|subscription|fragment)\b[^{]*)?\{(?![\w.+-]*\})"),
@@ -45,6 +46,10 @@ _BEGINNINGS: dict[Language, re.Pattern[str]] = {
 }
 _FORM = re.compile(r"[\w.%\[\]-]+=\S*")
 _WORD = re.compile(r"[\w.:+-]+")
+# In a list only a time may have a colon, since `1,all:true` is two arguments. Two dashes begin a comment in SQL.
+_ITEM = r"(\d{4}-\d\d-\d\d[ T]\d\d:[\d:.+Z-]+|[\w.+-]+)"
+_ITEMS = rf"({_ITEM}(, *{_ITEM})*)?"
+_WORDS = re.compile(rf"(?!.*--)({_WORD.pattern}|{_ITEMS}|\[{_ITEMS}\]|\({_ITEMS}\))")
 # A quote after a letter is an apostrophe, unless that letter is a prefix, as in N'text'.
 _QUOTED_OR_PLACE = re.compile(r"""(?<!\w\w)(?P<quote>['"])(\\[^\0]|.)*?(?P=quote)|\0""", re.DOTALL)
 _BARE_IN_JSON = re.compile(r"true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?")
@@ -53,7 +58,11 @@ _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _XML_WHITESPACE = {ord(character): f"&#{ord(character)};" for character in "\t\n\r"}
 
 # Dialects disagree on what a backslash means, so a value that has one cannot be made safe.
-_IN_SQL: dict[str, Escapes] = {"": ("word",), "'": ("no_backslash", "quotes"), '"': ("no_backslash", "no_double_quote")}
+_IN_SQL: dict[str, Escapes] = {
+    "": ("words",),
+    "'": ("no_backslash", "quotes"),
+    '"': ("no_backslash", "no_double_quote"),
+}
 _BY_OPEN_QUOTE: dict[Language, dict[str, Escapes]] = {
     "sql": _IN_SQL,
     "soql": _IN_SQL | {"'": ("backslashes",)},
@@ -91,16 +100,17 @@ def places(language: Language, texts: Sequence[str]) -> list[Escapes | None]:
             return [_BY_OPEN_QUOTE[language][quote] for quote in _open_quotes(texts)]
         case "xml":
             return [("cdata",) if inside else ("xml",) for inside in _in_cdata(texts)]
-        case "json":
-            return [("string",) if quoted else ("literal",) for quoted, _ in _in_strings(texts)]
+        case "json" | "inner_json":
+            bare = "literal" if language == "json" else "words"
+            return [("string",) if quoted else (bare,) for quoted, _ in _in_strings(texts)]
         case "graphql":
-            return [("string",) if quoted else ("word",) if depth else None for quoted, depth in _in_strings(texts)]
+            return [("string",) if quoted else ("words",) if depth else None for quoted, depth in _in_strings(texts)]
     return [("percent",) if language == "form" else ()] * (len(texts) - 1)
 
 
 def escaped_values(pieces: Sequence[str], language: Language, what: str) -> list[str]:
     """Return the values among the pieces, each escaped for its place. `what` names a value in an error."""
-    chains = [("word",) if escapes is None else escapes for escapes in places(language, pieces[::2])]
+    chains = [("words",) if escapes is None else escapes for escapes in places(language, pieces[::2])]
     return [escaped(value, escapes, what) for value, escapes in zip(pieces[1::2], chains, strict=True)]
 
 
@@ -162,12 +172,12 @@ def _json_literal(value: object, what: str) -> str:
     return text if _BARE_IN_JSON.fullmatch(text) else json.dumps(text, ensure_ascii=False)
 
 
-def _word(text: str, what: str) -> str:
-    if not _WORD.fullmatch(text):
+def _bare(allowed: re.Pattern[str], text: str, what: str) -> str:
+    if not allowed.fullmatch(text):
         raise ConfigError(
             f"{what} stands outside quotes, and is neither a number nor a date. Put single quotes around it in OData "
             "and SQL, and double quotes in JSON and GraphQL. If it is meant as syntax, end its expression with "
-            "`| safe`, or in SQL write {+name}."
+            "`| safe`, or write {+name}."
         )
     return text
 
@@ -210,7 +220,8 @@ _ESCAPES: dict[str, Callable[[str, str], str]] = {
     "header": header_value,
     "quotes": lambda text, what: text.replace("'", "''"),
     "backslashes": lambda text, what: text.translate(_SOQL_ESCAPES),
-    "word": _word,
+    "word": partial(_bare, _WORD),
+    "words": partial(_bare, _WORDS),
     "no_backslash": partial(_without, "\\"),
     "no_quote": partial(_without, "'"),
     "no_double_quote": partial(_without, '"'),

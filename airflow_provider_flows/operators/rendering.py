@@ -1,7 +1,7 @@
 """Renders an endpoint's templates so that values keep their type and cannot change the request's structure."""
 
-from collections.abc import Callable, Mapping
-from datetime import date
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 from airflow.sdk.log import mask_secret
 from jinja2 import Environment, Undefined, nodes
@@ -20,11 +20,13 @@ _MARK = "\ufdd0"
 # This one stands for a brace in a value that is printed as it is, so that the value cannot be a placeholder.
 _BRACE = "\ufdd1"
 _PRINT = "_flows_print"
+_JOIN = "_flows_join"
 _UNTYPED: tuple[Language, ...] = ("plain", "text")
 # The filters with which an author has escaped a value already.
 _ESCAPING_FILTERS: dict[Language, tuple[str, ...]] = {
     "xml": ("e", "escape", "forceescape"),
     "json": ("tojson",),
+    "inner_json": ("tojson",),
     "graphql": ("tojson",),
 }
 
@@ -71,15 +73,9 @@ class Renderer:
 
     def _text(self, text: str, location: Location, language: Language) -> object:
         what = "A template in the path" if language == "path" else f"A template in `{'.'.join(map(str, location))}`"
-        is_member = language != "odata" and location[:1] not in (("path",), ("data",))
-        if is_member and language == "json":
-            language = "graphql"  # Its strings are the same, and it refuses a bare `1,2` where JSON would quote it.
-
-        def to_text(value: object) -> str:
-            is_printed = language in _UNTYPED or (is_member and isinstance(value, date))
-            return _printed(value) if is_printed else as_text(value, what)
-
-        pieces = self._pieces(text, language, to_text)
+        # Outside a path, a `$filter` and `data`, a value is spelt as Jinja spells it.
+        is_printed = language in _UNTYPED or (language not in ("path", "odata") and location[0] != "data")
+        pieces = self._pieces(text, language, _printed if is_printed else partial(as_text, what=what))
         values = escaped_values(pieces, language, what)
         for given, escaped in zip(pieces[1::2], values, strict=True):
             if escaped != given and redact(given) != given:  # Airflow would not know its secret in this form.
@@ -111,13 +107,22 @@ class Renderer:
                 return str(value).replace("{", _BRACE)
             return _MARK + to_text(_defined(value)).replace(_MARK, "").replace(_BRACE, "{") + _MARK
 
+        def join(values: Iterable[object], separator: str) -> str:
+            return separator.join(mark(str(value), is_quoted=False) for value in values)
+
         template = self._environment.from_string(tree.set_lineno(1))  # type: ignore[arg-type]
-        return "".join(map(str, template.generate({**self._context, _PRINT: mark}))).split(_MARK)
+        return "".join(map(str, template.generate({**self._context, _PRINT: mark, _JOIN: join}))).split(_MARK)
 
 
 def _printing(node: nodes.Expr, language: Language) -> nodes.Expr:
-    if isinstance(node, nodes.TemplateData):
-        return node
+    match node:
+        case nodes.TemplateData():
+            return node
+        case nodes.Filter(name="join", node=nodes.Expr() as values, args=[nodes.Const(value=str(text))], kwargs=[]) if (
+            language not in ("plain", "path", "odata", "form")
+        ):
+            # The separator is the author's own text, as in `('{{ names | join("', '") }}')`, and each item is a value.
+            return nodes.Call(nodes.Name(_JOIN, "load"), [values, nodes.Const(text)], [], None, None)
     return nodes.Call(nodes.Name(_PRINT, "load"), [node, nodes.Const(_is_quoted(node, language))], [], None, None)
 
 

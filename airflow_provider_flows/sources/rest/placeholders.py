@@ -51,13 +51,17 @@ class Languages:
     def at(self, location: Location, text: str) -> Language:
         if location == ("path",):
             return "path"
-        if "$filter" in location:
+        name = next((key for key in reversed(location) if isinstance(key, str)), None)
+        if name == "$filter":
             return "odata"
         if not location or location[0] not in _ENCODINGS:
             return "plain"
         language = language_of(text, self.content_type if location == ("data",) else None)
-        if language == "graphql" and location[-1] not in ("query", "data") and text.lstrip().startswith("{"):
+        is_doubtful = location[-1] not in ("query", "data") and text.lstrip().startswith("{")
+        if language == "graphql" and (is_doubtful or location[0] in ("query", "headers")):
             return "text"  # Other languages begin with a brace too, as in `{6.EX.'north'}`.
+        if language == "json" and location[0] != "data":
+            return "inner_json"
         return "soql" if language == "sql" and _SALESFORCE_PATH.search(str(self.path)) else language
 
 
@@ -112,8 +116,10 @@ class Filler:
                 what = f"The path parameter {name!r}"
                 if match["plus"]:
                     value, escapes = _path_or_link(value, match)
-            elif match["plus"] and language in ("sql", "soql", "text"):
+            elif match["plus"]:
                 escapes = ()
+            elif language == "inner_json" and escapes == ("words",) and isinstance(value, JsonText | Later):
+                escapes = ("literal",)  # A JSON column is whole already, and a cursor or a secret is never a list.
             filled = escaped(value, escapes, what)
             if escapes == ("link",):  # The path may go on after the link, and the query has to come last.
                 filled, _, link_query = filled.partition("?")

@@ -5,7 +5,7 @@ import json
 import logging
 import subprocess
 import sys
-from datetime import datetime
+from datetime import UTC, datetime
 from types import SimpleNamespace
 from urllib.parse import parse_qs, unquote
 from xml.etree import ElementTree
@@ -137,12 +137,15 @@ def test_placeholders_in_headers_and_inside_the_texts_of_a_json_body(api, db):
         ({"headers": {"X-Name": "{name}"}}, "a\r\nX-Admin: 1", "line break"),
         ({"data": "<a>{name}</a>"}, "a\x01", "control character"),
         ({"json": {"query": "{ a(id: {name}) {id} }"}}, "1) { secret } b(id: 2", "outside quotes"),
+        ({"json": {"query": "{ a(id: {name}) {id} }"}}, "1,all:true", "outside quotes"),
         ({"data": "SELECT * FROM a WHERE id = {name}"}, "1 OR true", "outside quotes"),
         ({"json": {"q": "select * from a where n = '{name}'"}}, "\\' OR true", "between quotes"),
         ({"data": 'it\'s a = "x \\" {name}" AND b'}, 'a" OR "b', "between quotes"),
         ({"data": "find '{name}'"}, "O'Brien", "between quotes"),
         ({"query": {"where": "name = '{name}'"}}, "x' OR name <> '", "between quotes"),
         ({"query": {"q": "SELECT a FROM b WHERE id = {name}"}}, "1 OR true", "outside quotes"),
+        ({"query": {"q": "SELECT a FROM b WHERE id = {name} AND mine"}}, "1--", "outside quotes"),
+        ({"query": {"q": '{"id": {name}}'}}, '1, "all": true', "outside quotes"),
         ({"json": {"where": "{6.EX.'{name}'}"}}, "x'}OR{6.XEX.'", "between quotes"),
         ({"headers": {"If-Match": '"{name}"'}}, 'a", "b', "between quotes"),
         ({"data": "{name}!", "headers": {"Content-Type": "text/plain; charset=ascii"}}, "é", "charset 'ascii'"),
@@ -193,21 +196,88 @@ def test_a_parameter_header_or_member_is_escaped_for_its_own_language(api, db, r
 
 def test_a_template_in_a_parameter_is_syntax_only_if_it_says_so():
     def query(text):
-        return rendered(Endpoint("a", query={"q": text}), ids="1,2", at=datetime(2026, 5, 4)).query["q"]
+        return rendered(Endpoint("a", query={"q": text}), more='1], "all": [2', at=datetime(2026, 5, 4)).query["q"]
 
     with pytest.raises(AirflowFailException, match=r"`query\.q` stands outside quotes"):
-        query('{"ids": [{{ params.ids }}]}')
-    assert query('{"ids": [{{ params.ids | safe }}], "at": "{{ params.at }}"}') == (
-        '{"ids": [1,2], "at": "2026-05-04 00:00:00"}'
+        query('{"ids": [{{ params.more }}]}')
+    assert query('{"ids": [{{ params.more | safe }}], "at": "{{ params.at }}"}') == (
+        '{"ids": [1], "all": [2], "at": "2026-05-04 00:00:00"}'
     )
 
 
-def test_a_plus_says_that_a_parents_value_is_escaped_already(api, db):
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SELECT VALUE FROM a WHERE b IN (VALUE) AND c = 'VALUE'",
+        '{"a": [VALUE], "b": "VALUE"}',
+        "{6.EX.'VALUE'}AND{7.EX.VALUE}",
+        '{app="VALUE"}[VALUE]',
+        "a in (VALUE) and b = 'VALUE'",
+        "query { a(b: VALUE) { VALUE } }",
+        "<https://example.com/?a=VALUE>",
+    ],
+)
+def test_plain_values_and_lists_of_them_are_sent_as_they_are(api, db, text):
+    def sent(place, **params):
+        given = {"query": text.replace("VALUE", place)}
+        endpoint = rendered(Endpoint("a", "POST", query=given, json=given), **params)
+        assert endpoint.json == endpoint.query
+        return endpoint.query["query"]
+
+    at = datetime(2026, 5, 4, 8, tzinfo=UTC)
+    values = [at, at.date(), -1.5, True, "open", "1,2", "Id, Owner.Name", [1, 2], (1, 2), ""]
+    expected = [text.replace("VALUE", str(value)) for value in values]
+    assert [sent("{{ params.value }}", value=value) for value in values] == expected
+
     api.on("/items", ROWS)
-    extract(posting({"data": "SELECT * FROM a WHERE n IN (VALUE)"}, "{+ns}", for_each=select(ns="'a', 'b'"))).execute(
-        {}
+    parents = f"SELECT unnest(ARRAY{list(map(str, values))}) AS value"
+    extract(Endpoint("items", query={"query": text.replace("VALUE", "{value}")}, for_each=parents)).execute({})
+    assert {request.query["query"] for request in api.requests} == set(expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "sent"),
+    [
+        ("""SELECT a FROM b WHERE n IN ('{{ params.names | join("', '") }}')""", "('a b', 'O''Brien')"),
+        ("""{"n": ["{{ params.names | join('","') }}"]}""", """["a b","O'Brien"]}"""),
+        ("""n in ("{{ params.names | join('", "') }}")""", """("a b", "O'Brien")"""),
+        ("""SELECT a FROM b WHERE id = {{ params.ids | join(" OR id = ") }}""", "id = 1 OR id = 2"),
+    ],
+)
+def test_each_item_of_a_join_is_a_value(text, sent):
+    endpoint = rendered(
+        Endpoint("a", "POST", query={"q": text}, json={"q": text}), names=["a b", "O'Brien"], ids=[1, 2]
     )
-    assert api.requests[0].body == b"SELECT * FROM a WHERE n IN ('a', 'b')"
+    assert endpoint.query["q"].endswith(sent)
+    assert endpoint.json == endpoint.query
+
+
+def test_json_in_a_parameter_takes_a_json_column_and_a_cursor_whole(api, db):
+    api.on("/items", {"items": ROWS[:1], "next": ODD}, {"items": ROWS[1:]})
+    options = {
+        "records": "items",
+        "paginate": CursorPages("next", "after"),
+        "for_each": """SELECT '["a"]'::json AS n""",
+    }
+    extract(Endpoint("items", query={"q": '{"n": {n}, "after": {after}}'}, **options)).execute({})
+    assert [json.loads(each.query["q"]) for each in api.requests] == [{"n": ["a"], "after": at} for at in (None, ODD)]
+
+
+def test_only_the_text_of_a_filter_is_odata():
+    body = {"$filter": {"input": "the {{ params.name }}"}}
+    assert rendered(Endpoint("a", "POST", json=body), name="a b").json == {"$filter": {"input": "the a b"}}
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("SELECT * FROM a WHERE n IN (VALUE)", "'a', 'b'"), ('{"n": [VALUE]}', '"a", "b"'), ("<a>VALUE</a>", "<b/>")],
+)
+def test_a_plus_says_that_a_parents_value_is_escaped_already(api, db, text, value):
+    api.on("/items", ROWS)
+    options = {"data": text, "query": {"q": text, "$filter": "VALUE or b"}}
+    extract(posting(options, "{+ns}", for_each=select(ns=value))).execute({})
+    [request], sent = api.requests, text.replace("VALUE", value)
+    assert (request.body.decode(), request.query) == (sent, {"q": sent, "$filter": f"{value} or b"})
 
 
 def test_the_manuals_soap_example(api, connect, db):
