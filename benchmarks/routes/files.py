@@ -98,7 +98,7 @@ def order_history(rows: int, folder: Path, postgres: Postgres) -> Iterator[Sourc
             others = ["Amazon.co.jp", f"000-{number:07}", "JPY", f"{total:,}", 1, "Closed", "standard", "Not Available"]
             given.writerow([f"{at:%m/%d/%Y %H:%M:%S} UTC", f"{total:,}", asin, name, *others])
             if total:
-                finished.writerow([at + timedelta(htasks=9), total, asin, name, category])
+                finished.writerow([at + timedelta(hours=9), total, asin, name, category])
     yield made
 
 
@@ -127,7 +127,7 @@ def sales_floor(job: Job) -> None:
 def our_steps(job: Job) -> None:
     from airflow_provider_flows import ExtractFileOperator
 
-    example = runpy.run_path(str(AMAZON_DAG))["extract"]
+    example = runpy.run_path(str(AMAZON_DAG))["extract"].options
     options = {name: getattr(example, name) for name in ("null_values", "steps", "types")}
     ExtractFileOperator(task_id="extract", path=job.source.file, table=ORDERS, **options)
 
