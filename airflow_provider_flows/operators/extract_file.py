@@ -85,6 +85,7 @@ class ExtractFileOperator(ExtractOperator):
         **kwargs: Unpack[ExtractArguments],
     ) -> None:
         super().__init__(**kwargs)
+        _check_one_path(path)
         # Airflow renders templates in text and in an ObjectStoragePath, but not in a pathlib path.
         self.path = os.fspath(path) if isinstance(path, os.PathLike) and not hasattr(path, "conn_id") else path
         self.conn_id = conn_id
@@ -117,6 +118,7 @@ class ExtractFileOperator(ExtractOperator):
         from airflow_provider_flows.sources.files.drop_folder import DropFolderSource
         from airflow_provider_flows.sources.files.source import FileSource, Reading
 
+        _check_one_path(self.path)
         conn_id = self.conn_id or getattr(self.path, "conn_id", None)
         self._check_path(str(self.path), conn_id)
         storage = _storage_for(str(self.path), conn_id, hides_values=bool(hidden_fields(self.options.steps)))
@@ -171,6 +173,11 @@ class ExtractFileOperator(ExtractOperator):
                 "only_new tells files apart by their paths, and an address's query is never stored. Set key= or "
                 "partition=, so that the file of one query does not replace the rows of another."
             )
+
+
+def _check_one_path(path: object) -> None:
+    if isinstance(path, list | tuple | set):
+        raise ConfigError("path takes one path, not several. Match them with a pattern, such as '/data/*.csv'.")
 
 
 def _check_file_column(name: str | None, options: WriteOptions) -> None:

@@ -16,6 +16,7 @@ from airflow_provider_flows.memory import older_objects_frozen
 from airflow_provider_flows.operators.arguments import IncrementalArguments
 from airflow_provider_flows.operators.base import Summary, TaskContext
 from airflow_provider_flows.operators.lineage import LineageItem, TablesInSql, dataset_at
+from airflow_provider_flows.operators.options import options_of
 from airflow_provider_flows.operators.resuming import ResumableOperator
 from airflow_provider_flows.operators.templating import refuse_printed_params
 from airflow_provider_flows.sources.rest import endpoint as spec
@@ -101,6 +102,9 @@ class ExtractRestOperator(ResumableOperator):
         deferrable: bool | None = None,
         **kwargs: Unpack[IncrementalArguments],
     ) -> None:
+        if misplaced := kwargs.keys() & options_of(Endpoint):
+            name = min(misplaced)
+            raise ConfigError(f"`{name}` is an option of the endpoint. Write endpoint=Endpoint(path, {name}=...).")
         super().__init__(resume=resume, **kwargs)
         if deferrable and not resume:
             raise ConfigError("A deferred task goes on from its checkpoint, so `deferrable` needs resume=True.")

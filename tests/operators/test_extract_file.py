@@ -17,6 +17,7 @@ from tests.docs import run_example
         ({"path": "a.xlsx", "quote": False}, "quote applies to csv, tsv"),
         ({"header_row": 0}, "from 1"),
         ({"sheet": "Orders"}, "sheet applies to excel"),
+        ({"path": ["a.csv", "b.csv"]}, "one path, not several"),
         ({"path": "sftp://ann:secret@host/a.csv"}, "holds a password"),
     ],
 )

@@ -90,6 +90,7 @@ def test_an_upstream_output_is_a_dependency_and_the_dag_serialises():
     [
         lambda: extract("users/{id}"),
         lambda: extract({"path": "users"}),
+        lambda: extract("users", records="data"),
         lambda: extract("users", raw=True, children=["lines"]),
         lambda: Endpoint("users", path_params={"id": 1}),
         lambda: Endpoint("users", "FETCH"),
