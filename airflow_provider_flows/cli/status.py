@@ -76,7 +76,7 @@ def _show_status(screen: Screen, loads: list[LastLoad]) -> None:
     if not loads:
         screen.line("No table has been loaded yet.")
         return
-    headers = ["Table", "Last load (UTC)", "Age", "Mode", "Read", "Written", "Rejected", "Cursor"]
+    headers = ["Table", "Last load (UTC)", "Age", "Mode", "Read", "Written", "Rejected", "Watermark"]
     screen.table(headers, [_status_row(load) for load in loads])
 
 
@@ -186,9 +186,10 @@ def _describe_age(age: timedelta, limit: timedelta) -> str:
 
 def _show_reset(screen: Screen, result: ResetResult) -> None:
     if result.resync:
-        screen.line(f"The next run of {result.table} reads everything, mends what differs and deletes what is gone.")
+        screen.line(f"The next run of {result.table} reads everything again, and corrects the rows that differ.")
+        screen.line("It deletes the rows that are gone, but keeps those of a file that has left a drop folder.")
     elif result.cursors:
-        forgotten = "the cursor" if result.cursors == 1 else f"{result.cursors:,} cursors"
+        forgotten = "the watermark" if result.cursors == 1 else f"{result.cursors:,} watermarks"
         screen.line(f"Forgot {forgotten} of {result.table}. Its next run reads from the start.")
     for target in result.pushes:
         screen.line(f"Forgot what was pushed to {target}. A replace reloads it, and a rerun append is sent again.")

@@ -55,7 +55,7 @@ def test_status_lists_a_table_whose_first_load_failed(flows, load, db, conn_id):
 def test_reset_forgets_one_tables_cursor(flows, load):
     load(), load("raw.other")
     assert flows("reset", TABLE, "--only", "pushes", "-o", "json").json["cursors"] == 0
-    assert "Forgot the cursor" in flows("reset", TABLE).out
+    assert "Forgot the watermark" in flows("reset", TABLE).out
     assert (load(), load("raw.other")) == (None, "7")
 
 
@@ -63,7 +63,7 @@ def test_reset_asks_for_one_resync(flows, load, api, db):
     load("raw.t")
     api.on("/items", [{"id": 7}])
     assert flows("reset", "raw.t", "--resync", "--only", "pushes").code == 2
-    assert "deletes what is gone" in flows("reset", "raw.t", "--resync").out
+    assert "deletes the rows that are gone" in flows("reset", "raw.t", "--resync").out
     assert (load("raw.t"), load("raw.t")) == (None, "7")
     assert db.column("SELECT id FROM raw.t") == [7]
     load("raw.whole", incremental=None)
@@ -83,7 +83,7 @@ def test_status_and_reset_cover_every_partition(flows, load, api):
     assert shown() == [({"shop": "south"}, "9", 1)]
     assert shown("raw.t") == [({"shop": "north"}, "7", 1), ({"shop": "south"}, "9", 1)]
     assert "raw.t (shop=north)" in flows("status", "raw.t").out
-    assert "Forgot 2 cursors" in flows("reset", "raw.t").out
+    assert "Forgot 2 watermarks" in flows("reset", "raw.t").out
     assert [load("raw.t", partition={"shop": shop}) for shop in ("north", "south")] == [None, None]
 
 
