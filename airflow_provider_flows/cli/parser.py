@@ -12,6 +12,10 @@ def _quote(text: str) -> str | bool:
     return False if text == "none" else text
 
 
+def _header_row(text: str) -> int:
+    return False if text == "none" else int(_COUNT(text))
+
+
 _COUNT = positive_int(allow_zero=False)
 _SHARED = (
     Arg(("-o", "--output"), help="table (default) or json", choices=("table", "json"), default="table"),
@@ -41,7 +45,7 @@ _PREVIEW = (
     Arg(("--escape",), help="For a file: the character that escapes a quote"),
     Arg(("--decimal",), help="For a file: . or ,"),
     Arg(("--dayfirst",), action=BooleanOptionalAction, help="For a file: whether 03/04/2026 is the 3rd of April"),
-    Arg(("--header-row",), type=_COUNT, help="For a file: the header's line, from 1"),
+    Arg(("--header-row",), type=_header_row, help="For a file: the header's line, from 1, or none"),
     Arg(("--skip-footer",), metavar="ROWS", type=int, help="For a file: how many rows to leave out at the end"),
     Arg(("--sheet",), help="For a workbook: a sheet's name"),
 )
@@ -69,7 +73,7 @@ def commands() -> list[CLICommand]:
     reset = (
         Arg(("table",), metavar="TABLE", help="schema.name, or for Power BI also Table or Dataset/Table"),
         Arg(("--only",), choices=("cursor", "pushes", "freshness"), help="Forget only this (cursor is the watermark)"),
-        Arg(("--resync",), action="store_true", help="Forget nothing, but have the next run read and mend everything"),
+        Arg(("--resync",), action="store_true", help="Forget nothing, but have the next run read everything again"),
     )
     discover = (
         Arg(("--conn-id",), required=True, help="A PostgreSQL, MySQL or SQLite connection"),

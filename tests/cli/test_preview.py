@@ -291,9 +291,15 @@ def test_a_python_function_is_read_only_as_far_as_the_preview_needs(preview, db)
         ('id,title\n1,"a \\"b\\" c"\n', ["--escape", "\\"], [{"id": "1", "title": 'a "b" c'}]),
         ("id,day\n1,03/04/2026\n", ["--dayfirst"], [{"id": "1", "day": "2026-04-03"}]),
         ("id,day\n1,03/04/2026\n", ["--no-dayfirst"], [{"id": "1", "day": "2026-03-04"}]),
+        ("a,b\n", ["--header-row", "none"], [{"column_1": "a", "column_2": "b"}]),
         ("id,n\n1,2\nThe end,\n", ["--skip-footer", "1"], [{"id": "1", "n": "2"}]),
     ],
 )
 def test_a_file_takes_the_options_that_errors_name(flows, tmp_path, text, options, rows):
     (tmp_path / "a.csv").write_text(text)
     assert flows("preview", "--file", tmp_path / "a.csv", *options, "-o", "json").json["rows"] == rows
+
+
+def test_a_short_json_array_shows_its_last_record(flows, tmp_path):
+    (tmp_path / "a.json").write_text('[{"id": 1}, {"id": 2}]')
+    assert flows("preview", "--file", tmp_path / "a.json", "-o", "json").json["rows"] == [{"id": "1"}, {"id": "2"}]

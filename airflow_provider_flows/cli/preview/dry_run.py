@@ -61,7 +61,7 @@ class DryRun:
         """Without a connection, the table is taken to be new."""
         tables = _TableSampler(self, load, connection)
         extract = source.extract(tables.saved_state(source.state_key) if source.state_key else {})
-        first_rows = StatelessSource(replace(extract, batches=first_batches(extract), binary_copy=None))
+        first_rows = StatelessSource(replace(extract, batches=first_batches(extract, self.shown), binary_copy=None))
         steps = load.options.steps
         # Each sample starts from the source's rows again, since a pause between two steps would settle their types.
         for done, step in enumerate([None, *steps] if steps else []):
@@ -71,13 +71,15 @@ class DryRun:
         run_load(first_rows, tables)
 
 
-def first_batches(extract: Extract) -> list[Records | pa.Table | BadRow]:
-    """Return the batches up to the first that has rows. The source is closed, and reads no further."""
+def first_batches(extract: Extract, rows: int = 1) -> list[Records | pa.Table | BadRow]:
+    """Return the batches until they hold so many rows. The source is closed, and reads no further."""
     batches = []
     try:
         for batch in extract.batches:
             batches.append(batch)
-            if not isinstance(batch, BadRow) and len(batch.items if isinstance(batch, Records) else batch):
+            if not isinstance(batch, BadRow):
+                rows -= len(batch.items if isinstance(batch, Records) else batch)
+            if rows <= 0:
                 break
     finally:
         extract.close()

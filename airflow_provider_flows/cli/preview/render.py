@@ -7,6 +7,7 @@ from rich.text import Text
 
 from airflow_provider_flows.cli.output import Screen
 from airflow_provider_flows.cli.preview.report import ApiReport, PreviewReport, Row, SentRequest
+from airflow_provider_flows.log import pluralize
 
 _MAX_CELL_LENGTH = 40
 _MAX_FIELDS_LENGTH = 80
@@ -58,13 +59,13 @@ def _show_suggestions(screen: Screen, report: ApiReport) -> None:
 def _show_samples(screen: Screen, report: PreviewReport) -> None:
     for number, step in enumerate(report["steps"]):
         title = f"After step {number}, {step['name']}" if number else step["name"]
-        screen.heading(f"{title}: {step['count']:,} rows")
+        screen.heading(f"{title}: {pluralize(step['count'], 'row')}")
         _show_rows(screen, step["columns"], step["rows"])
     if report["columns"] or not report["error"]:
-        screen.heading(f"{report['table'] or 'Rows'}, from the first {report['rows_read']:,} rows read")
+        screen.heading(f"{report['table'] or 'Rows'}, from a sample of {pluralize(report['rows_read'], 'row')}")
         _show_rows(screen, report["columns"], report["rows"])
     for child in report["children"]:
-        screen.heading(f"{child['name']}: {child['count']:,} rows")
+        screen.heading(f"{child['name']}: {pluralize(child['count'], 'row')}")
         _show_rows(screen, child["columns"], child["rows"])
 
 
@@ -93,7 +94,7 @@ def _show_types(screen: Screen, types: Mapping[str, str]) -> None:
 
 
 def _show_rejected(screen: Screen, rejected: Sequence[Row]) -> None:
-    screen.heading(f"Rows that would be set aside: {len(rejected):,}")
+    screen.heading(f"Rows that would be rejected: {len(rejected):,}")
     rows = [(row["position"], row["column"], _truncate(row["value"]), row["reason"]) for row in rejected]
     screen.table(["Position", "Column", "Value", "Reason"], rows)
 
