@@ -1,6 +1,5 @@
 """Converts Python values, from a database driver or a user's function, to PostgreSQL types and their text."""
 
-import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
@@ -108,7 +107,7 @@ def as_typed_array(values: Sequence[Any]) -> tuple[str | None, pa.Array]:
     if classes in ({str}, {int}, {bool}):
         try:
             return type_, array_of(values, *classes)
-        except struct.error:  # An integer has more than 64 bits.
+        except OverflowError:
             type_ = "numeric"
     formatter = conversion_for(classes.pop()).format if len(classes) == 1 else format_value
     return type_, array_of([None if value is None else formatter(value) for value in values], str)
