@@ -52,10 +52,10 @@ class Route:
 
     @property
     def ours(self) -> Contender:
-        return partial(_run_tasks, self.tasks)
+        return partial(run_tasks, self.tasks)
 
 
-def _run_tasks(tasks: Contender, job: Job) -> None:
+def run_tasks(tasks: Contender, job: Job) -> None:
     """Outside a DAG run a task would keep no checkpoint, and so be quicker than users find it."""
     from airflow.sdk import DAG
 

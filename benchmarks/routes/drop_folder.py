@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from benchmarks.peers import with_duckdb
-from benchmarks.route import Contender, Job, Peer, Route
+from benchmarks.route import Contender, Job, Peer, Route, run_tasks
 from benchmarks.routes.files import SALES, SOLD, sales
 
 if TYPE_CHECKING:
@@ -37,14 +37,10 @@ def load_older_files(contender: Contender, job: Job) -> None:
         file.rename(file.with_suffix(".csv"))
 
 
-def ours(job: Job) -> None:
+def ours(job: Job, only_new: bool = True) -> None:
     from airflow_provider_flows import ExtractFileOperator
 
-    ExtractFileOperator(task_id="extract", path=f"{job.source}/*.csv", only_new=True, table=SALES)
-
-
-def duckdb_from_all_files(job: Job) -> None:
-    with_duckdb(job, f"FROM '{job.source}/*.csv'")
+    ExtractFileOperator(task_id="extract", path=f"{job.source}/*.csv", only_new=only_new, table=SALES)
 
 
 ROUTES = [
@@ -55,7 +51,7 @@ ROUTES = [
         source=source,
         before=load_older_files,
         tasks=ours,
-        peers=[Peer("DuckDB", duckdb_from_all_files, target=1.5)],
+        peers=[Peer("all files again", partial(run_tasks, partial(ours, only_new=False)), target=2)],
         floor=None,
         result=SOLD,
     )
