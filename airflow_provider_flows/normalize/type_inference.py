@@ -197,8 +197,8 @@ class TextInference:
             return None
         value = quote_value(_value_to_blame(text, parsers))
         return (
-            f"it has values such as {value}, which is no plain number. To type it, use null_values, or Replace and "
-            "ToNumber steps"
+            f"it has values such as {value}, which is no plain number. If they are codes, pin it to text with types=. "
+            "To make it a number, use null_values, or Replace and ToNumber steps"
         )
 
     def _date_mismatch(self, text: pa.Array, before: Sequence[TypeParser]) -> str | None:

@@ -82,7 +82,7 @@ class ExtractRestOperator(ResumableOperator):
     :param concurrency: The most requests at a time, for offset and numbered pages, parents and windows.
         By default 4, and pages without a total go one by one.
     :param incremental: Read only what is new or changed, and merge it.
-    :param resume: Whether a try goes on from where the one before it stopped.
+    :param resume: Whether a try resumes where the one before it stopped.
     :param deferrable: Whether a wait of over a minute frees the worker. By default, Airflow's `default_deferrable`.
     """
 
@@ -107,7 +107,7 @@ class ExtractRestOperator(ResumableOperator):
             raise ConfigError(f"`{name}` is an option of the endpoint. Write endpoint=Endpoint(path, {name}=...).")
         super().__init__(resume=resume, **kwargs)
         if deferrable and not resume:
-            raise ConfigError("A deferred task goes on from its checkpoint, so `deferrable` needs resume=True.")
+            raise ConfigError("A deferred task resumes from its checkpoint, so `deferrable` needs resume=True.")
         # Only the DAG's own text may place a secret, and a mapped task may have its path from an XCom.
         if isinstance(endpoint, str) and Endpoint(endpoint).connection_placeholders() and not is_unmapped(self):
             endpoint = Endpoint(endpoint)

@@ -30,7 +30,7 @@ MOST_FRESH_STARTS = 3
 class ResumableOperator(IncrementalOperator):
     """Gives its source a checkpoint, and runs the load again if that proves to be of no use.
 
-    :param resume: Whether a try goes on from where the one before it stopped.
+    :param resume: Whether a try resumes where the one before it stopped.
     """
 
     conn_id: str

@@ -439,7 +439,7 @@ class Watermarks:
         if self._parent_columns:
             log.info("%s watermarks move on.", f"{len(changed):,}")
         elif changed:
-            log.info("The next run goes on from %s.", changed[()].position or "the beginning")
+            log.info("The next run reads from %s.", changed[()].position or "the beginning")
         if any("writers" in entry.details for entry in changed.values()):
             log.info("The watermark waits for a transaction that is writing to the source's table.")
 

@@ -216,10 +216,12 @@ class SqlSource(Source):
 
     def _cursor_column(self, columns: list[str], incremental: Incremental) -> str:
         """Return the source's name for the cursor's column."""
-        column = incremental.param or self._source_names(columns).get(incremental.cursor)
+        source_names = self._source_names(columns)
+        column = incremental.param or source_names.get(incremental.cursor)
         if column is None or column not in columns:
+            names = columns if incremental.param else source_names
             raise ConfigError(
                 f"The source has no column for the cursor {incremental.param or incremental.cursor!r}, only: "
-                f"{', '.join(columns)}. The cursor takes the stored name, and param= the source's if a step renames it."
+                f"{', '.join(names)}. The cursor takes the stored name, and param= the source's if a step renames it."
             )
         return column

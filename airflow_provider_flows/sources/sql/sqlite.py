@@ -80,10 +80,11 @@ class SqliteSession(DbApiSession):
         return {name: _shortest_text(bound) if isinstance(bound, date) else bound for name, bound in bounds.items()}
 
     def key_order(self, select: str, table: str | None, columns: Sequence[str]) -> Sequence[str]:
-        if table is None or "." in table:
+        if table is None:
             return ()
-        query = 'SELECT name, type, "notnull" FROM pragma_table_info(?) WHERE pk ORDER BY pk'
-        key = self.connection.execute(query, [table]).fetchall()
+        schema, _, name = table.rpartition(".")
+        query = 'SELECT name, type, "notnull" FROM pragma_table_info(?, ?) WHERE pk ORDER BY pk'
+        key = self.connection.execute(query, [name, schema or None]).fetchall()
         # Only a column of these types compares a text as it does its own values. A lone null key sorts first.
         is_comparable = all(re.search("(?i)INT|CHAR|TEXT", type_) and (len(key) == 1 or full) for _, type_, full in key)
         names = [name for name, _, _ in key]

@@ -224,6 +224,7 @@ def test_sql_can_place_the_bound_itself(source, db):
         ({"sql": "SELECT 1 AS a, 2 AS a"}, "more than one column named a"),
         ({"sql": "SELECT 1; SELECT 2"}, "one SELECT"),
         ({"sql": "SELECT 1 AS a", "key": "a", "incremental": Incremental("b")}, "no column for the cursor 'b'"),
+        ({"sql": 'SELECT 1 AS "RowVersion"', "incremental": Incremental("RowVersion")}, "only: row_version"),
     ],
 )
 def test_mistakes_are_named(source, options, said):
@@ -235,6 +236,12 @@ def test_a_connection_that_is_no_database_is_refused(db, set_connection):
     set_connection("source", conn_type="flows_rest", host="http://127.0.0.1")
     with pytest.raises(AirflowFailException, match="Name a database's"):
         extract("t")
+
+
+def test_the_connection_of_an_api_is_refused_as_the_warehouse(source, set_connection):
+    set_connection("api", conn_type="flows_rest", host="http://127.0.0.1")
+    with pytest.raises(AirflowFailException, match="'api' has the type 'flows_rest'"):
+        extract(sql="SELECT 1 AS a", postgres_conn_id="api")
 
 
 @pytest.mark.parametrize(

@@ -173,7 +173,8 @@ def test_mariadb_sends_only_the_rest(db, mariadb, mariadb_server, set_connection
     assert line.received < ROWS * 900
 
 
-def test_sqlite_goes_on_and_numbers_its_bad_rows_through(db, set_connection, tmp_path):
+@pytest.mark.parametrize("table", ["t", "main.t"])
+def test_sqlite_goes_on_and_numbers_its_bad_rows_through(db, set_connection, tmp_path, table):
     set_connection("source", conn_type="sqlite", host=str(tmp_path / "source.db"))
     with closing(sqlite3.connect(tmp_path / "source.db", isolation_level=None)) as source:
         source.execute("CREATE TABLE t (id INTEGER PRIMARY KEY, note TEXT)")
@@ -181,8 +182,8 @@ def test_sqlite_goes_on_and_numbers_its_bad_rows_through(db, set_connection, tmp
         source.execute("UPDATE t SET note = 'fails' WHERE id = 29000")
         source.execute("ALTER TABLE t ADD n INTEGER AS (json(iif(note = 'fails', '{', '1')))")
         with pytest.raises(AirflowFailException, match="malformed JSON"):
-            extract("t", RUN, key="id")
+            extract(table, RUN, key="id")
         source.execute("UPDATE t SET note = iif(id = 29000, CAST(x'ff' AS TEXT), 'new')")
-    assert extract("t", RUN, key="id", max_bad_rows=1)["rows_inserted"] == 29999
+    assert extract(table, RUN, key="id", max_bad_rows=1)["rows_inserted"] == 29999
     assert db.column("SELECT note FROM raw.t WHERE id IN (1, 30000) ORDER BY id") == ["old", "new"]
     assert db.value("SELECT position FROM _flows.rejected_rows") == "row 29,000 of the query"
