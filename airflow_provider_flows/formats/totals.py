@@ -90,8 +90,8 @@ class _RowLook:
     def _exceeds(self, index: int, factor: int) -> bool:
         """Whether the row's number in a column is over `factor` times as large as any above it."""
         for mark in _DECIMAL_MARKS:
-            size, *above = (abs(_parse_number(cell, mark) or 0) for cell in (self._row[index], *self._columns[index]))
-            if size > factor * max(above):
+            size = abs(_parse_number(self._row[index], mark) or 0)
+            if all(size > factor * abs(_parse_number(cell, mark) or 0) for cell in self._columns[index]):
                 return True
         return False
 
