@@ -20,6 +20,7 @@ def main(file: Path) -> None:
     import airflow.sdk.execution_time.task_runner  # noqa: F401
     from airflow.sdk import DAG, BaseOperator  # noqa: F401
 
+    DAG("first")  # The first one has Airflow import its timetables.
     imported = set(sys.modules)
     work = pickle.loads(file.read_bytes())
     if early := {"pandas", "psycopg", "pyarrow", "airflow_provider_flows.pipeline"} & (sys.modules.keys() - imported):
