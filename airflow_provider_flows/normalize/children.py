@@ -62,7 +62,3 @@ def names_inside(column: str, names: Iterable[str]) -> list[str]:
     """Return those of the names that lie inside the column's arrays, as its child table calls them."""
     prefix = f"{column}__"
     return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
-
-
-def is_or_holds(column: str, name: str) -> bool:
-    return name == column or bool(names_inside(column, [name]))

@@ -22,7 +22,7 @@ from airflow_provider_flows.normalize.batches import (
     with_element_types,
 )
 from airflow_provider_flows.normalize.json_shape import JsonShape, raw_text
-from airflow_provider_flows.normalize.naming import NameStyle, Path, field_id, natural_name, path_of
+from airflow_provider_flows.normalize.naming import NameStyle, Path, field_id, lies_within, natural_name, path_of
 
 BATCH_BYTES = 2 << 20
 BATCH_CELLS = 200_000
@@ -63,7 +63,7 @@ def raw_records(
 
     def holds_no_lifted_field(path: Path) -> bool:
         name = natural_name(path, style)
-        return not any(each == name or each.startswith(f"{name}__") for each in lifted)
+        return not any(lies_within(each, name) for each in lifted)
 
     shape = JsonShape(keep_whole=holds_no_lifted_field)
     for batch in _merge_small_pages(pages):

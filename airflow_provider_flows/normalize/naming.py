@@ -108,6 +108,11 @@ def natural_name(path: Path, style: NameStyle) -> str:
     return shorten("__".join(keys) or "value")
 
 
+def lies_within(column: str, name: str) -> bool:
+    """Say whether a column is the field with this stored name, or one that is nested in it."""
+    return column == name or column.startswith(name + "__")
+
+
 def loose_key(path: Path) -> Path:
     """Return a key that is equal for paths which differ only in case, spaces, hyphens and underscores."""
     return tuple(re.sub(r"[\s_-]", "", key).casefold() for key in path)

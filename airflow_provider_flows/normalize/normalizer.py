@@ -10,12 +10,7 @@ import pyarrow as pa
 from airflow_provider_flows.errors import DataError
 from airflow_provider_flows.log import Progress
 from airflow_provider_flows.normalize.batches import ALL_TEXT, BadRow, Records, cell_format
-from airflow_provider_flows.normalize.children import (
-    array_elements,
-    is_or_holds,
-    names_inside,
-    with_lone_elements_as_arrays,
-)
+from airflow_provider_flows.normalize.children import array_elements, names_inside, with_lone_elements_as_arrays
 from airflow_provider_flows.normalize.drift import fields_of_null_objects, object_paths, refuse_changing_keys
 from airflow_provider_flows.normalize.excerpts import errors_without_excerpts, without_excerpts
 from airflow_provider_flows.normalize.flatten import flatten
@@ -26,6 +21,7 @@ from airflow_provider_flows.normalize.naming import (
     NameStyle,
     Path,
     assign_names,
+    lies_within,
     natural_name,
     path_of,
 )
@@ -175,7 +171,7 @@ class Normalizer:
     def _add_fields_for_steps(self, target: Target) -> None:
         """A field that every record of this load lacks is still there, as nulls, for the steps that read it."""
         for field_id, name in target.stored_names.items():
-            is_read = any(is_or_holds(name, column) for column in target.columns_for_steps)
+            is_read = any(lies_within(column, name) for column in target.columns_for_steps)
             if is_read and field_id not in self._source_rows.profiles:
                 self._source_rows.profile(field_id)
                 self._unsent_fields.add(field_id)
@@ -323,7 +319,7 @@ def _array_columns(table: NormalizedTable, target: Target) -> dict[str, str]:
     types = {name: table.spool.profiles[column].type for column, name in table.columns.items()}
     arrays = {column: name for column, name in table.columns.items() if _is_child(name, types[name], target)}
     for listed in target.listed_children:
-        if not any(is_or_holds(name, listed) for name in (*target.stored_children, *arrays.values())):
+        if not any(lies_within(listed, name) for name in (*target.stored_children, *arrays.values())):
             present = ", ".join(name for name, type_ in types.items() if type_ == "jsonb") or "none"
             log.warning("children= names %r, which no row of %s has. Its arrays are: %s.", listed, target.name, present)
     return arrays

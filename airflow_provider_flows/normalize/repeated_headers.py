@@ -6,8 +6,7 @@ import pyarrow as pa
 
 from airflow_provider_flows.errors import DataError
 from airflow_provider_flows.normalize.batches import BadRow, Records, get_metadata, with_metadata
-from airflow_provider_flows.normalize.children import is_or_holds
-from airflow_provider_flows.normalize.naming import Path, assign_names, field_id, path_of
+from airflow_provider_flows.normalize.naming import Path, assign_names, field_id, lies_within, path_of
 from airflow_provider_flows.normalize.normalizer import Target
 
 _REPEATS = b"flows.repeats"
@@ -45,4 +44,4 @@ def refusing_unhidden_repeats(
 
 
 def _has_step(column: str, target: Target) -> bool:
-    return any(is_or_holds(name, column) for name in target.columns_for_steps)
+    return any(lies_within(column, name) for name in target.columns_for_steps)

@@ -16,7 +16,7 @@ from hashlib import sha256
 from typing import TYPE_CHECKING, Literal, TypeGuard, get_args
 
 from airflow_provider_flows.errors import ConfigError
-from airflow_provider_flows.normalize.naming import MAX_NAME_BYTES, shorten
+from airflow_provider_flows.normalize.naming import MAX_NAME_BYTES, lies_within, shorten
 from airflow_provider_flows.normalize.time_codes import check_format, find_zone
 from airflow_provider_flows.steps.base import Step, apply_rejecting
 from airflow_provider_flows.templates import is_template
@@ -339,11 +339,6 @@ class Drop(_BuiltInStep):
         from airflow_provider_flows.normalize.batches import POSITION
 
         return batch.select([name for name in batch.column_names if name == POSITION or not self.drops(name)])
-
-
-def lies_within(column: str, name: str) -> bool:
-    """Say whether a column is the field with this stored name, or one that is nested in it."""
-    return f"{column}__".startswith(f"{name}__")
 
 
 def hidden_fields(steps: Sequence[object]) -> dict[str, Hash | Drop]:

@@ -14,8 +14,8 @@ from airflow_provider_flows.errors import ConfigError, DataError
 from airflow_provider_flows.normalize.arrow import as_text, map_distinct, with_column
 from airflow_provider_flows.normalize.batches import POSITION, cell_format, declared_type, is_raw_record
 from airflow_provider_flows.normalize.children import names_inside
-from airflow_provider_flows.normalize.naming import NameStyle, Path, natural_name, path_of, shorten, snake
-from airflow_provider_flows.steps.definitions import Drop, Hash, lies_within
+from airflow_provider_flows.normalize.naming import NameStyle, Path, lies_within, natural_name, path_of, shorten, snake
+from airflow_provider_flows.steps.definitions import Drop, Hash
 
 log = logging.getLogger(__name__)
 

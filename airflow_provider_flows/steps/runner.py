@@ -9,12 +9,12 @@ import pyarrow as pa
 from airflow_provider_flows.errors import ConfigError, user_code
 from airflow_provider_flows.normalize.arrow import as_text, contiguous, known_type, table_of
 from airflow_provider_flows.normalize.batches import POSITION
-from airflow_provider_flows.normalize.naming import shorten
+from airflow_provider_flows.normalize.naming import lies_within, shorten
 from airflow_provider_flows.normalize.rejects import Rejects
 from airflow_provider_flows.normalize.spool import Spool
 from airflow_provider_flows.normalize.type_inference import ColumnProfile
 from airflow_provider_flows.steps.base import Step, apply_rejecting
-from airflow_provider_flows.steps.definitions import Drop, hidden_fields, lies_within
+from airflow_provider_flows.steps.definitions import Drop, hidden_fields
 from airflow_provider_flows.steps.redaction import Redaction, may_hold, shortened_names
 from airflow_provider_flows.steps.typed_batches import TypedBatches
 

@@ -80,6 +80,13 @@ def test_a_raw_record_loses_the_member_and_keeps_the_rest_exactly(db):
     assert db.column("SELECT json_object_keys(to_json(t)) FROM raw.t t") == ["data"]
 
 
+@pytest.mark.parametrize("step", [Drop("type"), Hash("type", into="type")])
+def test_a_name_with_a_trailing_underscore_is_another_field(db, step):
+    load([{"type": EMAIL, "type_": "kept"}], steps=[step])
+    assert db.column("SELECT type_ FROM raw.t") == ["kept"]
+    assert EMAIL not in everything(db)
+
+
 def test_a_child_table_has_no_column_for_a_dropped_field(db):
     load([{"id": 1, "to": [{"email": EMAIL, "kind": "home"}]}], steps=[Drop("to__email")], children=["to"])
     assert db.column("SELECT json_object_keys(to_json(c)) FROM raw.t__to c") == ["kind", "_parent_row_id", "_index"]
