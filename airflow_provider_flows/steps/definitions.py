@@ -232,9 +232,9 @@ class Filter(_ColumnStep):
         return list(self.value) if _is_list(self.value) else [self.value]
 
     def apply(self, batch: pa.Table) -> pa.Table:
-        from airflow_provider_flows.steps.filter import filter_rows
+        from airflow_provider_flows.steps.filter import passes
 
-        return filter_rows(batch, self.column, self.op, self.values)
+        return batch.filter(passes(batch, self.column, self.op, self.values))
 
 
 def _is_list(value: object) -> TypeGuard[Collection[object]]:

@@ -24,8 +24,8 @@ _ARROW_ORDERINGS = {"<": pc.less, "<=": pc.less_equal, ">": pc.greater, ">=": pc
 _PYTHON_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
-def filter_rows(batch: pa.Table, column: str, op: str, values: Sequence[object]) -> pa.Table:
-    """A null is equal to None and to nothing else, and is neither less nor greater than anything."""
+def passes(batch: pa.Table, column: str, op: str, values: Sequence[object]) -> pa.Array:
+    """Say for each row whether it is kept. A null equals only None, and is neither less nor greater than anything."""
     field = batch.field(column)
     wanted = [_to_column_type(value, field, op, len(values) > 1) for value in values if value is not None]
     match wanted:
@@ -45,7 +45,7 @@ def filter_rows(batch: pa.Table, column: str, op: str, values: Sequence[object])
                 actual, texts = pc.ascii_lower(actual), pc.ascii_lower(texts)
             holds = _compare(op, actual, texts)
     holds = pc.if_else(actual.is_null(), scalar(None in values), holds)
-    return batch.filter(pc.invert(holds) if op in ("!=", "not in") else holds)
+    return pc.invert(holds) if op in ("!=", "not in") else holds
 
 
 def _to_column_type(value: object, field: pa.Field, op: str, is_in_list: bool) -> object:

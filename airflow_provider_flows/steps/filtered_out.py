@@ -1,15 +1,16 @@
 """The rows that `Filter` steps leave out. A merge needs their keys, since a stored row may have stopped passing."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_provider_flows.normalize.batches import POSITION
 from airflow_provider_flows.normalize.rejects import DiscardedRejects, Rejects
 from airflow_provider_flows.normalize.spool import Spool
-from airflow_provider_flows.steps.base import Step
+from airflow_provider_flows.steps.base import Step, apply_rejecting
 from airflow_provider_flows.steps.definitions import Duplicate, Filter, Hash, Rename, Replace, ToNumber, ToTimestamp
+from airflow_provider_flows.steps.filter import passes
 from airflow_provider_flows.steps.runner import AnyStep
 
 
@@ -49,24 +50,19 @@ class _WatchedFilter(Step):
         self._into = into
 
     def start(self, rejects: Rejects) -> Callable[[pa.Table], pa.Table]:
-        apply_filter = self._filter.start(rejects)
         later = [(step, step.start(DiscardedRejects())) for step in self._later_steps]
 
         def watch(batch: pa.Table) -> pa.Table:
-            rejected_before = len(rejects.rows)
-            kept = apply_filter(batch)
-            left_out = batch.filter(pc.invert(pc.is_in(batch[POSITION], kept[POSITION].combine_chunks())))
-            # A row that the filter could not read is a bad row, and says nothing of the stored one.
-            if unreadable := {row.position for row in rejects.rows[rejected_before:]}:
-                places = map(rejects.locate, left_out[POSITION].to_pylist())
-                left_out = left_out.filter([place not in unreadable for place in places])
+            # This rejects a row that the filter cannot read, which says nothing of the stored one.
+            is_kept = passes(batch, self._filter.column, self._filter.op, self._filter.values)
+            left_out = batch.filter(pc.invert(is_kept))
             for step, apply in later:
                 if set(step.reads) <= set(left_out.column_names):
                     left_out = apply(left_out)
             self._into.add(left_out.select([name for name in left_out.column_names if name in self._columns]))
-            return kept
+            return batch.filter(is_kept)
 
-        return watch
+        return partial(apply_rejecting, watch, rejects)
 
     def __repr__(self) -> str:
         return repr(self._filter)

@@ -149,6 +149,14 @@ def test_filter_compares_exactly_and_leaves_values_as_written(op, value, values,
     assert through([Filter("v", op, value)], values) == kept
 
 
+def test_a_merge_deletes_what_a_filter_leaves_out_after_a_function_that_drops_rows(db):
+    steps = [lambda batch: batch.filter(pc.field("id") != 3), Filter("status", "==", "open")]
+    for statuses in (["open", "open"], ["open", "closed", "open"]):
+        records = [{"id": id_, "status": status} for id_, status in enumerate(statuses, 1)]
+        load(records, write_mode="merge", key="id", steps=steps)
+    assert db.column("SELECT id FROM raw.t") == [1]
+
+
 @pytest.mark.parametrize("kind", [int, str])
 def test_a_filter_takes_a_template(db, kind):
     records = [{"n": kind(n)} for n in (8, 10, 95)]
