@@ -37,9 +37,9 @@ def _format_timedelta(value: timedelta) -> str:
 
 
 _CONVERSIONS: dict[type, Conversion] = {
-    str: Conversion("text", str),
+    str: Conversion("text", str.__str__),  # A subclass may print as something else, or stay itself.
     bool: Conversion("boolean", {True: "true", False: "false"}.__getitem__),
-    int: Conversion("bigint", str),
+    int: Conversion("bigint", int.__repr__),
     float: Conversion("double precision", float.__repr__),
     Decimal: Conversion("numeric", "{:f}".format),
     datetime: Conversion("timestamp", str, aware_type="timestamptz"),

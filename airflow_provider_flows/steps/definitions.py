@@ -11,6 +11,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
+from enum import Enum
 from functools import cached_property, partial
 from hashlib import sha256
 from typing import TYPE_CHECKING, Literal, TypeGuard, get_args
@@ -229,7 +230,8 @@ class Filter(_ColumnStep):
 
     @property
     def values(self) -> list[object]:
-        return list(self.value) if _is_list(self.value) else [self.value]
+        given = self.value if _is_list(self.value) else [self.value]
+        return [each.value if isinstance(each, Enum) else each for each in given]
 
     def apply(self, batch: pa.Table) -> pa.Table:
         from airflow_provider_flows.steps.filter import passes

@@ -1,10 +1,11 @@
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from enum import Enum
 from uuid import UUID
 
 import pytest
 
-from airflow_provider_flows.sources.python_values import as_typed_array
+from airflow_provider_flows.sources.python_values import as_typed_array, format_value
 
 
 @pytest.mark.parametrize(
@@ -30,3 +31,14 @@ def test_values_of_other_drivers_reach_postgres_unchanged(db, value, type_):
 def test_a_nan_inside_a_drivers_list_does_not_become_null():
     type_, text = as_typed_array([(1.5, None, float("nan"))])
     assert (type_, text.to_pylist()) == ("jsonb", ['[1.5,null,"NaN"]'])
+
+
+def test_a_subclass_is_stored_as_its_value_however_it_prints():
+    class SafeText(str):
+        def __str__(self):
+            return self
+
+    assert type(format_value(SafeText("a"))) is str
+    for kind in (str, int):
+        member = Enum("Status", {"OPEN": kind(1)}, type=kind).OPEN
+        assert as_typed_array([member])[1].to_pylist() == ["1"]

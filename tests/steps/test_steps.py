@@ -1,5 +1,6 @@
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from enum import Enum
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -155,6 +156,14 @@ def test_a_merge_deletes_what_a_filter_leaves_out_after_a_function_that_drops_ro
         records = [{"id": id_, "status": status} for id_, status in enumerate(statuses, 1)]
         load(records, write_mode="merge", key="id", steps=steps)
     assert db.column("SELECT id FROM raw.t") == [1]
+
+
+@pytest.mark.parametrize("kind", [int, str])
+@pytest.mark.parametrize("op", ["!=", "not in"])
+def test_a_filter_compares_with_the_value_of_an_enum(db, kind, op):
+    member = Enum("Status", {"CANCELLED": kind(1)}, type=kind).CANCELLED
+    load([{"n": kind(1)}, {"n": kind(2)}], steps=[Filter("n", op, member if op == "!=" else [member])])
+    assert db.column("TABLE raw.t") == [kind(2)]
 
 
 @pytest.mark.parametrize("kind", [int, str])
