@@ -34,6 +34,11 @@ class NumberedBatch:
     numbers: RowNumbers
 
 
+def numbered_records(records: Records, before: int = 0) -> NumberedBatch:
+    """`before` is the number of the file's records that came before these."""
+    return NumberedBatch(records, "record", range(before + 1, before + len(records.items) + 1))
+
+
 def location(name: str, unit: str, number: int) -> str:
     """Say where a row is, as in `orders.csv line 1,204`."""
     return f"{name} {unit} {number:,}"

@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from airflow_provider_flows.errors import DataError
-from airflow_provider_flows.formats.base import NamedStream, NumberedBatch, location
+from airflow_provider_flows.formats.base import NamedStream, NumberedBatch, location, numbered_records
 from airflow_provider_flows.formats.exact_json import as_records
 from airflow_provider_flows.formats.expressions import MISSING, compile_expression, follow
 from airflow_provider_flows.formats.headers import FieldNames
@@ -40,9 +40,7 @@ def read_json(file: NamedStream, options: FormatOptions, names: FieldNames) -> I
     elif _starts_with_a_record_on_one_line(text):
         yield from _read_lines(text)
     elif text.data:
-        while not text.at_end:
-            text.read_more()
-        yield NumberedBatch(Records([_decode(_VALUE, text.data, text)]), "record", range(1, 2))
+        yield numbered_records(Records([_read_whole(text)]))
 
 
 def read_json_lines(file: NamedStream, options: FormatOptions, names: FieldNames) -> Iterator[NumberedBatch | BadRow]:
@@ -57,12 +55,16 @@ def records_in(document: object, records: str) -> list[msgspec.Raw] | None:
 
 
 def _read_document(text: TextBuffer, records: str) -> NumberedBatch:
-    while not text.at_end:
-        text.read_more()
-    found = records_in(_decode(_VALUE, text.data, text), records)
+    found = records_in(_read_whole(text), records)
     if found is None:
         raise DataError(f"{text.name} has no records at {records!r}. Check `records`.")
-    return NumberedBatch(Records(found), "record", range(1, len(found) + 1))
+    return numbered_records(Records(found))
+
+
+def _read_whole(text: TextBuffer) -> msgspec.Raw:
+    while not text.at_end:
+        text.read_more()
+    return _decode(_VALUE, text.data, text)
 
 
 def _starts_with_a_record_on_one_line(text: TextBuffer) -> bool:
@@ -119,12 +121,11 @@ def _read_array(text: TextBuffer) -> Iterator[NumberedBatch]:
         comma = _last_comma_between_elements(text.data)
         if comma:
             records = _decode(_ARRAY, b"[" + text.data[:comma] + b"]", text)
-            yield NumberedBatch(Records(records), "record", range(count + 1, count + len(records) + 1))
+            yield numbered_records(Records(records), count)
             count += len(records)
             text.consume(comma + 1)
         text.read_more()
-    records = _decode(_ARRAY, b"[" + text.data, text)
-    yield NumberedBatch(Records(records), "record", range(count + 1, count + len(records) + 1))
+    yield numbered_records(Records(_decode(_ARRAY, b"[" + text.data, text)), count)
 
 
 def _last_comma_between_elements(data: bytes) -> int | None:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_flows.errors import DataError
-from airflow_provider_flows.formats.base import NumberedBatch, as_array, location
+from airflow_provider_flows.formats.base import NumberedBatch, RowNumbers, as_array, location
 from airflow_provider_flows.formats.headers import (
     SAMPLE_ROWS,
     FieldNames,
@@ -58,7 +58,7 @@ class CellBlock:
 
     @classmethod
     def from_text(
-        cls, columns: Iterable[pa.Array], numbers: range | pa.Array, malformed: Sequence[MalformedRow] = ()
+        cls, columns: Iterable[pa.Array], numbers: RowNumbers, malformed: Sequence[MalformedRow] = ()
     ) -> Self:
         columns = [pc.if_else(pc.equal(each, scalar("")), NULL_TEXT, each) for each in columns]
         return cls(columns, as_array(numbers), malformed)

@@ -31,7 +31,7 @@ _SCHEMA_INSTANCE = "{http://www.w3.org/2001/XMLSchema-instance}"
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # .NET declares UTF-16 in text that it then sends as UTF-8. If it were true, it would not be written in single bytes.
 _FALSE_DECLARATION = re.compile(rb"<\?xml[^>]*utf-16", re.IGNORECASE)
-_HIDDEN_ENTITY = "WAR_UNDECLARED_ENTITY", "ERR_UNDECLARED_ENTITY"
+_UNKNOWN_ENTITY_ERRORS = "WAR_UNDECLARED_ENTITY", "ERR_UNDECLARED_ENTITY"
 
 
 class XmlParser:
@@ -142,7 +142,7 @@ class XmlParser:
     def _refuse_unknown_entities(self) -> None:
         """The parser leaves out an entity that it does not know, and only notes that."""
         for entry in self._parser.feed_error_log:
-            if entry.type_name in _HIDDEN_ENTITY:
+            if entry.type_name in _UNKNOWN_ENTITY_ERRORS:
                 raise self._entity_error(f"line {entry.line:,}: {entry.message.strip()}")
 
     def _entity_error(self, sign: str) -> DataError:

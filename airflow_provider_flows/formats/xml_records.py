@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 import msgspec
 
 from airflow_provider_flows.errors import ConfigError, DataError
-from airflow_provider_flows.formats.base import NamedStream, NumberedBatch
+from airflow_provider_flows.formats.base import NamedStream, NumberedBatch, numbered_records
 from airflow_provider_flows.formats.exact_json import decode_shallow, elements_of, encode, is_array, members_of
 from airflow_provider_flows.formats.expressions import (
     MISSING,
@@ -64,9 +64,7 @@ class XmlRecords:
         for values in self._parser.records():
             # An element without any content is how some writers say that a list is empty.
             records = elements_of(msgspec.Raw(encode([value for value in values if value is not None])))
-            yield NumberedBatch(
-                Records(records, types=self.types), "record", range(count + 1, count + len(records) + 1)
-            )
+            yield numbered_records(Records(records, types=self.types), count)
             count += len(records)
 
     def document(self) -> Value:
@@ -88,7 +86,7 @@ def read_xml(file: NamedStream, options: FormatOptions, names: FieldNames) -> It
     records = records_in(document, options.records)
     if records is None:
         raise DataError(f"{file.name} has no records at {options.records!r}. {records_advice(document)}")
-    yield NumberedBatch(Records(records, types=xml.types), "record", range(1, len(records) + 1))
+    yield numbered_records(Records(records, types=xml.types))
 
 
 def text_types(options: FormatOptions) -> Mapping[Path, str]:

@@ -42,8 +42,8 @@ _MAX_BATCH_ROWS = 1000
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 # The encoder writes these classes in a form that PostgreSQL reads. `_encodes_exactly` knows the exceptions.
 _ENCODED_CLASSES = frozenset({NoneType, str, bool, int, float, Decimal, date, datetime, time, UUID})
-# JSON has these types itself. `text` is also what a mixture of classes widens to.
-_JSON_TYPES = (None, "text", "boolean", "bigint", "jsonb")
+# These need no entry in `Records.types`. `text` is also what a mixture of classes widens to.
+_TYPES_THAT_JSON_HAS = (None, "text", "boolean", "bigint", "jsonb")
 _MINUTE = timedelta(minutes=1)
 
 
@@ -154,7 +154,7 @@ class _FieldTypes:
                 f"Field {_dotted(path)!r} holds a value of the class {error}, which has no PostgreSQL type. "
                 "Convert it in the function, for example to a dict or with str()."
             ) from None
-        if type_ not in _JSON_TYPES:
+        if type_ not in _TYPES_THAT_JSON_HAS:
             self.types[path] = str(type_)
         if not all(_encodes_exactly(values, cls) for cls in classes - {list}):
             self.encode_exactly = False

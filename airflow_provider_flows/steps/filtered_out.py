@@ -25,7 +25,7 @@ def watching_filters(steps: Sequence[AnyStep], columns: Collection[str], into: S
 
 
 def steps_that_make(columns: Collection[str], steps: Sequence[AnyStep]) -> list[Step]:
-    """The user's own code is not among them, since a filter may be there to keep some rows away from it."""
+    """Return the built-in steps that lead to these columns. A filter may be there to keep rows from the user's own."""
     needed, found = set(columns), []
     for step in reversed(steps):
         match step:

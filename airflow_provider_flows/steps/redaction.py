@@ -127,7 +127,7 @@ class Redaction:
 
 
 class _Leaf(NamedTuple):
-    """A column, or a value inside JSON. That `can_have_column` if it lies in a raw record, and in no array."""
+    """A column, or a value inside JSON. Such a value can have a column if it lies in a raw record, in no array."""
 
     name: str
     can_have_column: bool

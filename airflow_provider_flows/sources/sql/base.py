@@ -35,7 +35,10 @@ class Session(ABC):
 
     @abstractmethod
     def batches(self, select: str) -> Iterator[pa.Table | BadRow]:
-        """Stream the query's rows. An empty result gives one empty table, so that its columns are known."""
+        """Stream the query's rows. An empty result gives one empty table, so that its columns are known.
+
+        A bad row has no position yet, since the query may be only the rest of an earlier try's.
+        """
 
     def quoted(self, name: str) -> str:
         if not name or "\0" in name:

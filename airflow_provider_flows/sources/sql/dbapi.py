@@ -14,7 +14,6 @@ from airflow_provider_flows.formats.base import rows_per_batch
 from airflow_provider_flows.normalize.arrow import ArrowColumn, as_text, json_text, table_of
 from airflow_provider_flows.normalize.batches import BadRow, mixed_field, typed_field
 from airflow_provider_flows.normalize.naming import field_id, field_ids, replace_nul
-from airflow_provider_flows.normalize.rejects import row_number
 from airflow_provider_flows.normalize.types import is_text, widen
 from airflow_provider_flows.sources.python_values import UnsupportedValue, as_typed_array, format_value, type_of_class
 from airflow_provider_flows.sources.sql.base import SUBQUERY, Session
@@ -120,13 +119,11 @@ class DbApiSession(Session):
         types = dict(zip(names, self.declared_types(cursor, select), strict=True))
         if not rows:
             yield self._table(types, rows)
-        rows_read = 0
         while rows:
             if isinstance(rows[0], Mapping):  # A connection's extras can ask for this, as pymssql's as_dict does.
                 rows = [[row[name] for name in names] for row in cast(Sequence[Mapping[str, object]], rows)]
-            batches = self._convert(types, rows, rows_read)
+            batches = self._convert(types, rows)
             yield from batches
-            rows_read += len(rows)
             size = sum(batch.nbytes for batch in batches if isinstance(batch, pa.Table))
             # Batches grow gradually, because later rows may be much larger.
             rows = self.fetch(cursor, min(rows_per_batch(len(names), len(rows), size), 4 * len(rows)))
@@ -174,15 +171,15 @@ class DbApiSession(Session):
         """Tell whether a retry would meet the driver's error again."""
         return isinstance(error, (self.driver.ProgrammingError, self.driver.DataError, self.driver.NotSupportedError))
 
-    def _convert(self, types: Mapping[str, str | None], rows: Sequence[Row], first: int) -> list[pa.Table | BadRow]:
-        """Return the rows as one table, or as several with the bad rows between them. `first` numbers the first."""
+    def _convert(self, types: Mapping[str, str | None], rows: Sequence[Row]) -> list[pa.Table | BadRow]:
+        """Return the rows as one table, or as several with the bad rows between them."""
         try:
             return [self._table(types, rows)]
         except UnicodeEncodeError:
-            bad_rows = {index: _undecodable(list(types), row, first + index) for index, row in enumerate(rows)}
+            bad_rows = [_undecodable(list(types), row) for row in rows]
         batches: list[pa.Table | BadRow] = []
         start = 0
-        for index, bad_row in bad_rows.items():
+        for index, bad_row in enumerate(bad_rows):
             if bad_row:
                 batches += [self._table(types, rows[start:index]), bad_row]
                 start = index + 1
@@ -214,13 +211,13 @@ class DbApiSession(Session):
         return "".join(pieces), tuple(values.values())
 
 
-def _undecodable(names: Sequence[str], row: Row, number: int) -> BadRow | None:
+def _undecodable(names: Sequence[str], row: Row) -> BadRow | None:
     """Return the row as a bad one if its text has surrogate escapes, which stand for bytes that are not UTF-8."""
     cells = dict(zip(names, row, strict=True))
     for name, value in cells.items():
         if isinstance(value, str) and _SURROGATE.search(value):
             record = {key: None if cell is None else _printable(cell) for key, cell in cells.items()}
-            return BadRow(row_number(number), name, record[name], "the text is not valid UTF-8", json_text(record))
+            return BadRow("", name, record[name], "the text is not valid UTF-8", json_text(record))
     return None
 
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.incremental import to_utc
-from airflow_provider_flows.normalize.arrow import ArrowColumn, matches
+from airflow_provider_flows.normalize.arrow import ArrowColumn, all_match
 from airflow_provider_flows.normalize.batches import BadRow, typed_field
 from airflow_provider_flows.normalize.naming import field_id
 from airflow_provider_flows.normalize.parsers import DATE
@@ -262,10 +262,8 @@ def _date_text(bound: Bound | None, days: int) -> str | None:
 
 def _valid_in_postgres(text: pa.Array, type_: str) -> bool:
     """MySQL allows dates such as 2026-00-00, and times that are negative or longer than a day."""
-    if text.null_count == len(text):
-        return True
     if type_ == _TIME:
-        return bool(pc.all(matches(text, r"(?:[01]\d|2[0-3]):.*")).as_py())
+        return all_match(text, r"(?:[01]\d|2[0-3]):.*")
     if type_ in TEMPORAL_TYPES:
         return DATE.fits(pc.utf8_slice_codeunits(text, 0, 10))
     return True

@@ -121,7 +121,6 @@ class SqlSource(Source):
             keyed = self._keyed(session, select)
             for batch in keyed_batches(session, keyed, self.checkpoint) if keyed else session.batches(select):
                 if isinstance(batch, BadRow):
-                    # The query of a later try counts its rows from 1 again.
                     yield replace(batch, position=row_number(good_rows + len(self._bad_row_positions)))
                     self._bad_row_positions.append(good_rows)
                 else:
