@@ -77,7 +77,8 @@ class DeltaPublisher:
     def _publish(self, table: DeltaTable | None) -> PublishResult:
         export, uri = self._export, self._location.uri
         last = last_publication(table) if table else Publication()
-        if last.digest == self._publication.digest:
+        # The load id is in the rows, so without any, the appends of two runs have one digest.
+        if export.rows and last.digest == self._publication.digest:
             return export.report(uri, unchanged=export.rows)
 
         keeps_schema = table and self._mode is not WriteMode.REPLACE

@@ -143,6 +143,17 @@ def test_an_unchanged_table_writes_nothing(delta, db, options):
     assert [row["v"] for row in delta.rows()] == [None] * 3
 
 
+def test_each_append_that_is_run_again_without_rows_answers_for_its_own(delta):
+    def append(run, where="true", **options):
+        return delta.publish(f"SELECT {run} AS id WHERE {where}", write_mode="append", run_id=str(run), **options)
+
+    append(1), append(2), append(3)
+    append(1, "false", allow_empty=True)
+    with pytest.raises(AirflowFailException, match="allow_empty"):
+        append(2, "false")
+    assert (append(2, "false", allow_empty=True)["rows_deleted"], ids(delta)) == (1, [3])
+
+
 def test_a_table_with_a_primary_key_is_merged_by_that_or_by_another_key(delta, db, merge):
     db.execute("ALTER TABLE t ADD PRIMARY KEY (id)")
     assert merge() == [5, 0, 0, 0]
