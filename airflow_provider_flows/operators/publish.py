@@ -17,7 +17,7 @@ from airflow_provider_flows.destinations.postgres.options import (
     check_choice,
 )
 from airflow_provider_flows.errors import ConfigError
-from airflow_provider_flows.normalize.naming import ROW_ID, VALID_FROM, NameStyle
+from airflow_provider_flows.normalize.naming import PARENT_ROW_ID, ROW_ID, VALID_FROM, NameStyle
 from airflow_provider_flows.operators.arguments import TaskArguments, WriteArguments
 from airflow_provider_flows.operators.assets import table_asset
 from airflow_provider_flows.operators.base import FlowsOperator, Summary, TaskContext
@@ -220,12 +220,12 @@ def _export_rows(
 
 def _select_undeleted(task: PublishTableOperator | PublishDeltaOperator) -> str:
     """A key that does not tell a row's versions apart leaves room for only one, which must be the current one."""
-    from airflow_provider_flows.state.current_rows import is_history, select_current_rows
+    from airflow_provider_flows.state.current_rows import select_current_rows
 
     table, key = TableName.parse(str(task.source_table), "source_table"), set(task.options.key)
+    all_versions = not key or not key.isdisjoint([VALID_FROM, ROW_ID, PARENT_ROW_ID])
     with task.warehouse().connect() as connection:
-        one_version = key and key.isdisjoint([VALID_FROM, ROW_ID]) and is_history(connection, table)
-        return select_current_rows(connection, table, all_versions=not one_version).as_string(connection)
+        return select_current_rows(connection, table, all_versions=all_versions).as_string(connection)
 
 
 def _require_extra(extra: str, module: str) -> None:

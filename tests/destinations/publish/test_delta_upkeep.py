@@ -90,6 +90,16 @@ def test_a_key_picks_the_current_version_of_a_history(delta, db):
     assert ids(delta) == [1, 1, 2]
 
 
+def test_a_key_picks_the_children_of_the_current_versions(delta, db):
+    for lines in ([{"id": 1, "v": "old"}, {"id": 2, "v": "old"}], [{"id": 1, "v": "new"}]):
+        load([{"id": 1, "lines": lines}], write_mode="history", key="id", children=True)
+        db.execute("UPDATE raw.t__lines SET v = v WHERE v = 'old'")  # The closed versions' children now come last.
+        delta.publish(source_table="raw.t__lines", write_mode="merge", key="id")
+    assert [(row["id"], row["v"]) for row in delta.rows()] == [(1, "new")]
+    delta.publish(source_table="raw.t__lines", write_mode="merge", key=["_parent_row_id", "_index"])
+    assert ids(delta) == [1, 1, 2]
+
+
 def test_an_emptied_table_wipes_nothing_unless_allowed(delta, db, merge):
     merge()
     db.execute("TRUNCATE t")
