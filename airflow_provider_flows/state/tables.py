@@ -131,6 +131,9 @@ _NAME_COLUMNS = (
     ("deleted_keys", "table_name"),
     ("rejected_rows", "table_name"),
 )
+# Under a name that has no loads any more, these would show as a first load that has failed.
+_DELETE_FAILED_LOADS = """
+DELETE FROM _flows.running_loads WHERE table_name = %s AND pid NOT IN (SELECT pid FROM pg_stat_activity)"""
 
 
 def follow_renames(connection: Connection) -> None:
@@ -143,6 +146,7 @@ def follow_renames(connection: Connection) -> None:
     interim = {old: scratch_name() for old in renames}
     for old in renames:
         _rename(connection, old, interim[old])
+        connection.execute(_DELETE_FAILED_LOADS, [old])
     for old, new in renames.items():
         # What is still under the new name belongs to a table that was dropped.
         connection.execute("DELETE FROM _flows.tables WHERE %s IN (table_name, parent)", [new])

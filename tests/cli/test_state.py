@@ -3,6 +3,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundExceptio
 
 from airflow_provider_flows import ExtractRestOperator, Incremental, PushRowsOperator
 from demo.powerbi import PowerBIStandIn
+from tests.waiting import wait_until
 
 TABLE = "Raw.[b]it's"
 
@@ -50,6 +51,16 @@ def test_status_lists_a_table_whose_first_load_failed(flows, load, db, conn_id):
     load("raw.t")
     assert [row["first_load"] for row in flows("status", "-o", "json").json] == [None]
     assert db.rows("SELECT FROM _flows.running_loads") == []
+
+
+def test_a_renamed_table_leaves_no_failed_first_load_under_its_old_name(flows, load, db):
+    load("raw.old")
+    with pytest.raises(AirflowFailException):
+        load("raw.old", max_bad_rows=0)
+    wait_until(lambda: not db.rows("SELECT FROM _flows.running_loads JOIN pg_stat_activity USING (pid)"))
+    db.execute("ALTER TABLE raw.old RENAME TO new")
+    load("raw.new")
+    assert [row["table"] for row in flows("status", "-o", "json").json] == ["raw.new"]
 
 
 def test_reset_forgets_one_tables_cursor(flows, load):
