@@ -76,13 +76,15 @@ def prune(connection: Connection, table: str) -> None:
 
 def prune_dropped(connection: Connection) -> None:
     """Remove what dropped tables have left of their rows. It waits for no load that is making one of them again."""
-    dropped = [table for (table,) in connection.execute(_DROPPED)]
-    for records, is_over in _LEFT_BY_DROPPED.items() if dropped else ():
+    if not fetch_value(connection, _DROPPED):
+        return
+    # Each statement asks again, since such a load may have committed its own records by then.
+    for records, is_over in _LEFT_BY_DROPPED.items():
         connection.execute(
             f"""DELETE FROM _flows.{records} WHERE ctid = ANY (ARRAY(
-                  SELECT ctid FROM _flows.{records} WHERE table_name = ANY (%(dropped)s) AND {is_over}
+                  SELECT ctid FROM _flows.{records} WHERE table_name = ANY (ARRAY({_DROPPED})) AND {is_over}
                   FOR UPDATE SKIP LOCKED))""",
-            {"dropped": dropped, "keep_for": KEEP_FOR},
+            {"keep_for": KEEP_FOR},
         )
 
 
