@@ -55,7 +55,7 @@ def _sync_sql_endpoint(fabric: FabricClient, workspace_id: str, endpoint: JsonOb
     path = ("workspaces", workspace_id, "sqlEndpoints", endpoint["id"], "refreshMetadata")
     for sync in fabric.run_operation(*path, body={}, repeatable=True).get("value", ()):
         if sync.get("status") == "Failure" and _is_named(table, str(sync.get("tableName"))):
-            reason = fabric.excerpt(": ".join(dict.fromkeys(error_messages(sync.get("error") or {}))) or "no reason")
+            reason = fabric.reason(error_messages(sync.get("error")))
             raise TransientError(
                 f"The table is published, but the SQL endpoint of {table.lakehouse!r} could not take it up: {reason}. "
                 "It is safe to run the task again."

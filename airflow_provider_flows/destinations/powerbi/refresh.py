@@ -133,10 +133,10 @@ class Refresh:
                 "can drop a request that arrives together with others. Run the task again."
             )
         if self._status != "Completed":
-            reasons = dict.fromkeys(_failure_reasons(self._history_entry | self._details()))
+            reason = self._client.reason(_failure_reasons(self._history_entry | self._details()))
             error_class = PermanentError if self._status in ("Disabled", "Cancelled") else TransientError
             raise error_class(
-                f"{label} has the status {self._status}: {self._client.excerpt(': '.join(reasons) or 'no reason')}. "
+                f"{label} has the status {self._status}: {reason}. "
                 f"See the refresh history at {self.dataset.url}, and run the task again."
             )
         log.info("%s completed.", label)

@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from decimal import Decimal
 from functools import partial
@@ -130,8 +130,9 @@ class PowerBIClient:
         """Close the open connections. A later request opens a new one."""
         self._transport.close()
 
-    def excerpt(self, text: str) -> str:
-        """Shorten a message of Power BI's, and remove secrets and Power BI's markup from it."""
+    def reason(self, messages: Iterable[str], otherwise: str = "") -> str:
+        """Join Power BI's messages into one that is short, and has no secrets and none of Power BI's markup."""
+        text = ": ".join(dict.fromkeys(messages)) or otherwise or "no reason"
         return self._transport.excerpt(re.sub(r"</?(eu)?pi>", "", text).encode(errors="replace")).rstrip(".")
 
     def _send(self, request: requests.PreparedRequest, url_path: str, around_attempt: AttemptHook) -> requests.Response:
@@ -140,14 +141,13 @@ class PowerBIClient:
         with around_attempt():
             response = self._transport.exchange(request)
             if response.status_code >= 300:
-                raise _classify_error(self.service, response, description, self._reason(response))
+                raise _classify_error(self.service, response, description, self._reason_of(response))
             if response.content.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):  # A proxy answered.
-                raise RequestFailed(f"{description} was answered with a web page: {self._reason(response)}.")
+                raise RequestFailed(f"{description} was answered with a web page: {self._reason_of(response)}.")
         return response
 
-    def _reason(self, response: requests.Response) -> str:
-        messages = dict.fromkeys(error_messages(json_object(response)))
-        return self.excerpt(": ".join(messages) or response.text or response.reason or "no reason")
+    def _reason_of(self, response: requests.Response) -> str:
+        return self.reason(error_messages(json_object(response)), otherwise=response.text or response.reason)
 
 
 def json_object(response: requests.Response) -> JsonObject:

@@ -96,7 +96,7 @@ class FabricClient(PowerBIClient):
                 return
             if state.get("status") == "Failed":
                 error = state.get("error") or {}
-                reason = self.excerpt(": ".join(dict.fromkeys(error_messages(error))) or "no reason")
+                reason = self.reason(error_messages(error))
                 if error.get("isRetriable"):
                     raise TransientError(f"{description} failed: {reason}. Run the task again.")
                 raise InvalidRequest(f"{description} failed: {reason}. Fix what it names, and run the task again.")

@@ -72,7 +72,7 @@ class Dataset:
         tables = [table for result in results for table in result.get("tables") or []]
         for part in [response, *results, *tables]:
             if part.get("error"):
-                reason = self.client.excerpt(": ".join(error_messages(part["error"])))
+                reason = self.client.reason(error_messages(part["error"]))
                 raise DataError(f"Power BI did not answer the query in full: {reason}. Fix it, or ask for fewer rows.")
         if len(tables) != 1:
             raise DataError(f"Power BI answered the query with {len(tables)} tables. Send one EVALUATE at a time.")
