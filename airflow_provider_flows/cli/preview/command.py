@@ -5,7 +5,7 @@ import logging
 from argparse import Namespace
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from airflow.sdk import timezone
 from airflow.sdk.exceptions import AirflowException
 
 from airflow_provider_flows.cli.preview.context import find_task, render_task
-from airflow_provider_flows.cli.preview.dry_run import DryRun, Sample
+from airflow_provider_flows.cli.preview.dry_run import DryRun
 from airflow_provider_flows.cli.preview.render import show_preview
 from airflow_provider_flows.cli.preview.report import ApiReport, PreviewReport, Row, RowSample
 from airflow_provider_flows.cli.preview.rest import FirstPage, extract_endpoint, suggest_for_file
@@ -156,7 +156,8 @@ def _parse_data(text: str) -> str | dict[str, object]:
 def _run_without_table(source: Source, dry_run: DryRun) -> None:
     """Run with default options and no warehouse, and keep the placeholder table out of the findings."""
     dry_run.run(source, Load(table=_PLACEHOLDER_TABLE, options=WriteOptions(), run=Run()), connection=None)
-    dry_run.tables[:] = [replace(table, name="") for table in dry_run.tables]
+    for table in dry_run.tables:
+        table["name"] = ""
     dry_run.schema_changes.clear()
 
 
@@ -190,7 +191,7 @@ def _collect_warnings() -> Iterator[list[str]]:
 
 
 def _report(api: ApiReport, dry_run: DryRun, warnings: list[str], error: str | None) -> PreviewReport:
-    table, *children = [_redact_sample(sample) for sample in dry_run.tables or [Sample("", 0, {}, [])]]
+    table, *children = map(_redact_sample, dry_run.tables or [RowSample(name="", count=0, columns={}, rows=[])])
     return {
         **api,
         "table": table["name"] or None,
@@ -207,9 +208,8 @@ def _report(api: ApiReport, dry_run: DryRun, warnings: list[str], error: str | N
     }
 
 
-def _redact_sample(sample: Sample) -> RowSample:
-    rows = [_redact_row(row) for row in sample.rows]
-    return RowSample(name=redact(sample.name), count=sample.count, columns=dict(sample.columns), rows=rows)
+def _redact_sample(sample: RowSample) -> RowSample:
+    return {**sample, "name": redact(sample["name"]), "rows": [_redact_row(row) for row in sample["rows"]]}
 
 
 def _redact_row(row: Row) -> Row:

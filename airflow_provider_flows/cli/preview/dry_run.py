@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 from psycopg import sql
 
+from airflow_provider_flows.cli.preview.report import RowSample
 from airflow_provider_flows.destinations.postgres.catalog import Catalog
 from airflow_provider_flows.destinations.postgres.child_tables import child_planner, target_of, without_child_types
 from airflow_provider_flows.destinations.postgres.encoder import Encoder
@@ -31,16 +32,6 @@ from airflow_provider_flows.state.source_state import SourceState, StateKey
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Sample:
-    """The rows at one point of a load. A type is None while a column has held only nulls."""
-
-    name: str
-    count: int
-    columns: Mapping[str, str | None]
-    rows: list[dict[str, str | None]]
-
-
 @dataclass
 class DryRun:
     """The findings fill up as it goes, so that what came before an error can still be shown.
@@ -52,8 +43,8 @@ class DryRun:
 
     shown: int
     rows_read: int = 0
-    steps: list[Sample] = field(default_factory=list)
-    tables: list[Sample] = field(default_factory=list)
+    steps: list[RowSample] = field(default_factory=list)
+    tables: list[RowSample] = field(default_factory=list)
     schema_changes: list[str] = field(default_factory=list)
     rejected: list[BadRow] = field(default_factory=list)
 
@@ -208,5 +199,6 @@ class _TableSampler(_Sampler):
         return [column for column in plan.columns if column not in planner.constants]
 
 
-def _sample(name: str, count: int, types: Mapping[str, str | None], rows: Iterable[Sequence[str | None]]) -> Sample:
-    return Sample(name, count, types, [dict(zip(types, row, strict=True)) for row in rows])
+def _sample(name: str, count: int, types: Mapping[str, str | None], rows: Iterable[Sequence[str | None]]) -> RowSample:
+    named = [dict(zip(types, row, strict=True)) for row in rows]
+    return RowSample(name=name, count=count, columns=dict(types), rows=named)
