@@ -53,6 +53,8 @@ ROW_COUNTS = (
     "rows_deleted",
     "rows_unchanged",
 )
+# How the summary of a task that writes no table begins.
+NO_TABLE: Mapping[str, object] = {"table": None, **dict.fromkeys(ROW_COUNTS, 0)}
 
 
 class _Killed(BaseException):

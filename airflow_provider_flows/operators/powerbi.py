@@ -27,7 +27,7 @@ from airflow_provider_flows.destinations.powerbi.options import (
 )
 from airflow_provider_flows.errors import ConfigError, TransientError
 from airflow_provider_flows.operators.arguments import DatasetArguments, DeferrableDatasetArguments, TaskArguments
-from airflow_provider_flows.operators.base import ROW_COUNTS, FlowsOperator, Summary, TaskContext
+from airflow_provider_flows.operators.base import NO_TABLE, FlowsOperator, Summary, TaskContext
 from airflow_provider_flows.operators.lineage import DatabaseTable, LineageItem, NamedDataset
 from airflow_provider_flows.operators.links import FlowsLink
 from airflow_provider_flows.operators.selecting import SelectsRows
@@ -59,6 +59,10 @@ class DatasetLink(BaseOperatorLink):
         return getattr(operator, "dataset_url", "")
 
 
+def dataset_summary(dataset: Dataset, **details: object) -> Summary:
+    return {**NO_TABLE, "workspace_id": dataset.workspace_id, "dataset_id": dataset.id, **details}
+
+
 class PowerBIOperator(FlowsOperator):
     """The base of the operators that work on one dataset."""
 
@@ -82,10 +86,6 @@ class PowerBIOperator(FlowsOperator):
 
         with closing(PowerBIHook(self.conn_id).create_client(deferrable=deferrable)) as client:
             yield Workspace.find(client, str(self.workspace))
-
-    def summary_without_rows(self, dataset: Dataset, **details: object) -> Summary:
-        counts = dict.fromkeys(ROW_COUNTS, 0)
-        return {"table": None, **counts, "workspace_id": dataset.workspace_id, "dataset_id": dataset.id, **details}
 
     def lineage_outputs(self) -> list[LineageItem]:
         return [self.lineage_dataset()]
@@ -206,7 +206,7 @@ class CreateDatasetOperator(PowerBIOperator):
         with self.open_workspace() as workspace:
             dataset, created = declare_dataset(self.warehouse(), workspace, self._options())
         self.dataset_url = dataset.url
-        return self.summary_without_rows(dataset, tables=list(self.tables), dataset_created=created)
+        return dataset_summary(dataset, tables=list(self.tables), dataset_created=created)
 
     def lineage_inputs(self) -> list[LineageItem]:
         return [DatabaseTable(self.postgres_conn_id, table) for table in dict.fromkeys(self.tables.values())]
@@ -390,7 +390,7 @@ class RefreshDatasetOperator(DeferrablePowerBIOperator["DeferredRefresh"]):
         except LongWait as wait:
             wait.state = {"dataset_id": dataset.id, "state": refresh.state}
             raise
-        return self.summary_without_rows(dataset, request_id=refresh.request_id, status="Completed")
+        return dataset_summary(dataset, request_id=refresh.request_id, status="Completed")
 
     def on_kill(self) -> None:
         from airflow_provider_flows.hooks.powerbi import PowerBIHook

@@ -20,9 +20,9 @@ from airflow_provider_flows.destinations.powerbi.options import (
 )
 from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.operators.arguments import TaskArguments
-from airflow_provider_flows.operators.base import ROW_COUNTS, FlowsOperator, Summary, TaskContext
+from airflow_provider_flows.operators.base import FlowsOperator, Summary, TaskContext
 from airflow_provider_flows.operators.lineage import DatabaseTable, LineageItem, NamedDataset
-from airflow_provider_flows.operators.powerbi import PowerBIOperator
+from airflow_provider_flows.operators.powerbi import PowerBIOperator, dataset_summary
 from airflow_provider_flows.templates import is_literal
 
 if TYPE_CHECKING:
@@ -121,15 +121,9 @@ class DeploySemanticModelOperator(FlowsOperator):
                 deploy.bind_connection(client, deployment.model, self.connection_id)
             else:
                 deploy.warn_if_unbound(client, deployment.model)
-        return {
-            "table": None,
-            **dict.fromkeys(ROW_COUNTS, 0),
-            "workspace_id": workspace_id,
-            "dataset_id": deployment.model.id,
-            "dataset_created": deployment.created,
-            "tables": list(self.tables),
-            "changes": deployment.changes,
-        }
+        return dataset_summary(
+            deployment.model, dataset_created=deployment.created, tables=list(self.tables), changes=deployment.changes
+        )
 
     def write_project(self, folder: Path) -> tuple[Path, list[str]]:
         """Write the model as a Power BI project, and return the project's file and what changed in the model."""

@@ -10,7 +10,7 @@ from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.log import pluralize
 from airflow_provider_flows.normalize.naming import MAX_NAME_BYTES, NameStyle
 from airflow_provider_flows.operators.arguments import WriteArguments
-from airflow_provider_flows.operators.base import ROW_COUNTS, Summary, TaskContext
+from airflow_provider_flows.operators.base import NO_TABLE, Summary, TaskContext
 from airflow_provider_flows.operators.lineage import LineageItem, TablesInSql
 from airflow_provider_flows.operators.templating import GuardedSql
 from airflow_provider_flows.operators.write import WritingOperator
@@ -93,7 +93,7 @@ class TransformSqlOperator(GuardedSql, WritingOperator):
         counts = run_script(self.warehouse(), Query(self.sql_text(), self.parameters), _parsed(self.inputs or {}))
         changed = sum(counts.values())
         self.log.info("The script committed. Its statements wrote or deleted %s.", pluralize(changed, "row"))
-        return {"table": None, **dict.fromkeys(ROW_COUNTS, 0), **counts, "rows_written": changed}
+        return {**NO_TABLE, **counts, "rows_written": changed}
 
     def _select(self, connection: Connection) -> Composable:
         from airflow_provider_flows.destinations.postgres.scripts import select_with
