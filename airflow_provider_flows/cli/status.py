@@ -205,28 +205,28 @@ def reset(args: Namespace) -> ResetResult:
         raise UsageError(f"--resync concerns the watermark alone. Leave out --only {args.only}.")
     cursors, pushes = 0, []
     with connect_warehouse(args.postgres_conn_id) as connection:
-        has_cursors = args.only in (None, "cursor") and state_table_exists(connection, "cursors")
-        retires = args.only == "freshness" and state_table_exists(connection)
+        has_loads = args.only != "pushes" and state_table_exists(connection)
+        retires = has_loads and args.only == "freshness"
         wants_pushes = args.only in (None, "pushes") and not args.resync
         has_pushes = wants_pushes and state_table_exists(connection, "powerbi_tables")
         # No task may have run since the provider was upgraded, or since the table was renamed.
-        if has_cursors or retires:
+        if has_loads:
             ensure_state(connection, "loads")
         if has_pushes:
             ensure_state(connection, "powerbi")
         with connection.transaction():
-            if has_cursors or retires:
+            if has_loads:
                 follow_renames(connection)
                 prune_dropped(connection)
-            if has_cursors:
-                cursors = (ask_for_resync if args.resync else forget_state)(connection, args.table)
+                if retires:
+                    retire(connection, args.table)
+                else:
+                    cursors = (ask_for_resync if args.resync else forget_state)(connection, args.table)
             if has_pushes:
-                # It brings Power BI's client along, which `status` would wait for.
+                # This imports Power BI's client, which would slow `status` down.
                 from airflow_provider_flows.destinations.powerbi.push.ledger import forget_pushes
 
                 pushes = forget_pushes(connection, args.table)
-            if retires:
-                retire(connection, args.table)
         if not (cursors or pushes or table_statuses(connection, [args.table]) or first_loads(connection, [args.table])):
             raise ConfigError(f"Nothing is on record for {args.table!r}. `airflow flows status` lists the tables.")
     if args.resync and not cursors:

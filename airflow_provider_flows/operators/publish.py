@@ -10,12 +10,7 @@ from typing import TYPE_CHECKING, Literal, Unpack
 from urllib.parse import urlsplit
 
 from airflow_provider_flows.destinations.delta.location import ONELAKE_SCOPE, DeltaLocation
-from airflow_provider_flows.destinations.postgres.options import (
-    WriteMode,
-    WriteOptions,
-    as_names,
-    check_choice,
-)
+from airflow_provider_flows.destinations.postgres.options import WriteMode, WriteOptions, as_names, check_choice
 from airflow_provider_flows.errors import ConfigError
 from airflow_provider_flows.normalize.naming import PARENT_ROW_ID, ROW_ID, VALID_FROM, NameStyle
 from airflow_provider_flows.operators.arguments import TaskArguments, WriteArguments

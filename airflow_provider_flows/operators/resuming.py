@@ -78,15 +78,11 @@ class ResumableOperator(IncrementalOperator):
 
         if checkpoint := self._checkpoint:
             load = loader.load
-            store = CheckpointStore(
-                self.destination(),
-                str(load.table),
-                load.run,
-                *loader.resume(),
-                secret=self._checkpoint_secret,
+            running, found = loader.resume()
+            checkpoint.open(
+                CheckpointStore(self.destination(), str(load.table), load.run, running, found, self._checkpoint_secret)
             )
-            checkpoint.open(store)
-            # A resumed load would give way to those rows, and so leave the table without them.
+            # A resumed load would give way to the later run's rows, which are gone, and so leave the table short.
             if checkpoint.is_resumed and loader.has_lost_newer_rows():
                 raise StartOver("a later run has written the table, which is now empty")
             asked = [source.request, load.options.partition]

@@ -6,14 +6,14 @@ the commit that removes this row removes the checkpoint with it.
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import cached_property
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from airflow_provider_flows.pg.connection import Connection, Warehouse, fetch_value
-from airflow_provider_flows.state.overlap import RunningLoad
+from airflow_provider_flows.state.overlap import RunningLoad, from_epoch
 from airflow_provider_flows.state.runs import Run, digest
 from airflow_provider_flows.state.sealing import Seal, derive_key
 
@@ -68,7 +68,7 @@ def take_over(connection: Connection, table: str, run: Run, running: RunningLoad
             [running.id, checkpoint],
         )
         connection.execute("DELETE FROM _flows.running_loads WHERE id = %s", [earlier])
-    return RunningLoad(running.id, datetime.fromtimestamp(float(started_at), UTC)), Found(checkpoint, chunks, rows)
+    return RunningLoad(running.id, from_epoch(started_at)), Found(checkpoint, chunks, rows)
 
 
 class CheckpointStore:

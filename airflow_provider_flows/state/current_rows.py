@@ -9,7 +9,7 @@ from airflow_provider_flows.pg.identifiers import TableName
 from airflow_provider_flows.state.migrate import state_table_exists
 
 
-def select_current_rows(connection: Connection, table: TableName, *, all_versions: bool = False) -> sql.Composable:
+def select_current_rows(connection: Connection, table: TableName, *, all_versions: bool) -> sql.Composable:
     condition = current_rows(connection, table, all_versions=all_versions)
     return sql.SQL("SELECT * FROM {} WHERE {}").format(table.identifier, condition or True)
 

@@ -136,7 +136,7 @@ VALUES (
 RETURNING id"""
 
 _REJECTED_COLUMNS = "table_name, load_id, position, column_name, value, reason, record"
-# Of the rows that this transaction has not written, those that it has rejected again.
+# An earlier try's copy of a row goes if this transaction has rejected that row again.
 _DELETE_REJECTED_AGAIN = """
 DELETE FROM _flows.rejected_rows
 WHERE table_name = %(table)s AND load_id = %(load_id)s AND rejected_at <> now()

@@ -44,7 +44,7 @@ class CommittedLoad:
 
 def warehouse_time(connection: Connection) -> datetime:
     """Workers' clocks may differ, so loads are ordered by this one."""
-    return _from_epoch(fetch_value(connection, "SELECT extract(epoch FROM clock_timestamp())"))
+    return from_epoch(fetch_value(connection, "SELECT extract(epoch FROM clock_timestamp())"))
 
 
 def register_load(connection: Connection, table: str) -> RunningLoad:
@@ -53,7 +53,7 @@ def register_load(connection: Connection, table: str) -> RunningLoad:
         "INSERT INTO _flows.running_loads (id, table_name) VALUES (%s, %s) RETURNING extract(epoch FROM started_at)"
     )
     running_id = uuid.uuid4()
-    return RunningLoad(running_id, _from_epoch(fetch_value(connection, insert, [running_id, table])))
+    return RunningLoad(running_id, from_epoch(fetch_value(connection, insert, [running_id, table])))
 
 
 def deregister_load(connection: Connection, table: str, running: RunningLoad) -> None:
@@ -234,6 +234,6 @@ def _loads(connection: Connection, query: str, parameters: dict[str, object]) ->
     return connection.cursor(row_factory=class_row(CommittedLoad)).execute(query, parameters).fetchall()
 
 
-def _from_epoch(seconds: float) -> datetime:
-    # Times are fetched as numbers, since psycopg cannot read a timestamp in every DateStyle.
+def from_epoch(seconds: float) -> datetime:
+    """Times are fetched as numbers, since psycopg cannot read a timestamp in every DateStyle."""
     return datetime.fromtimestamp(float(seconds), UTC)

@@ -69,8 +69,8 @@ class Writer:
 
     :param fresh_at: The end of its last load that was no backfill.
     :param rejecting: Its last recent load that rejected rows.
-    :param schema_changes: Its recent ones, the latest first.
-    :param first_partition: That of its first load on record.
+    :param schema_changes: Its recent schema changes, the latest first.
+    :param first_partition: The partition of its first load on record.
     """
 
     last: LoadRecord

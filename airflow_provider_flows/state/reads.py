@@ -64,7 +64,7 @@ def open_reads(connection: Connection) -> list[Read]:
 
 
 def first_loads(connection: Connection, tables: Sequence[str] = ()) -> list[FirstLoad]:
-    """Return the recent ones of the given tables, or of all, by name."""
+    """Return the recent first loads of the given tables, or of all, in the order of their names."""
     if not state_table_exists(connection, "checkpoints"):
         return []
     return fetch_rows(connection, FirstLoad, _FIRST_LOADS, {"tables": list(tables), "recent": RECENT})

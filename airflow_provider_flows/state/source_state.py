@@ -97,12 +97,12 @@ def forget_state(connection: Connection, table: str, partition: Mapping[str, str
     return connection.execute(delete, [table, json.dumps(partition or {})]).rowcount
 
 
-def ask_for_resync(connection: Connection, table: str, partition: Mapping[str, str] | None = None) -> int:
+def ask_for_resync(connection: Connection, table: str) -> int:
     """Make the next run read everything again. Return the number of entries. Call it in a transaction."""
     lock_table(connection, table)
     update = """UPDATE _flows.cursors SET details = details || jsonb_build_object('resync', clock_timestamp())
-                WHERE table_name = %s AND partition @> %s::jsonb"""
-    return connection.execute(update, [table, json.dumps(partition or {})]).rowcount
+                WHERE table_name = %s"""
+    return connection.execute(update, [table]).rowcount
 
 
 def other_task(connection: Connection, table: TableName, key: StateKey) -> str | None:

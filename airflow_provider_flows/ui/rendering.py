@@ -42,7 +42,7 @@ def _duration(span: timedelta | float) -> str:
 
 
 def _age(span: timedelta) -> str:
-    """A page is not looked at to the second."""
+    """Seconds are left out, since they would be out of date at once."""
     minute = timedelta(minutes=1)
     return "<1m" if span < minute else _duration(span - span % minute)
 

@@ -40,14 +40,13 @@ def problems(definition: Definition, removed: Sequence[tuple[Node | None, Node]]
 def duplicate_names(nodes: Sequence[Node]) -> Iterator[str]:
     tables = [node for node in nodes if node.is_a("table")]
     groups = {
-        "tables or parameters": list(dict.fromkeys((node.kind, node.name) for node in nodes)),
-        "measures": [(node.kind, node.name) for table in tables for node in table.objects("measure")],
+        # A table that is declared in several places counts once.
+        "tables or parameters": list({(node.kind, node.name): node for node in nodes}.values()),
+        "measures": [node for table in tables for node in table.objects("measure")],
+        **{f"fields of table {table.name!r}": table.objects("column", "measure", "hierarchy") for table in tables},
     }
-    for table in tables:
-        fields = table.objects("column", "measure", "hierarchy")
-        groups[f"fields of table {table.name!r}"] = [(node.kind, node.name) for node in fields]
     for group, members in groups.items():
-        if name := find_duplicate([str(name) for _, name in members]):
+        if name := find_duplicate([str(node.name) for node in members]):
             yield f"Two {group} would be named {name!r}, as Power BI ignores case"
 
 

@@ -164,7 +164,7 @@ class Merge:
 
 
 def _is_reported(node: Node) -> bool:
-    """These two only follow from other objects."""
+    """A `ref table` and an annotation only follow from other objects."""
     return not node.is_a("ref table") and not node.is_a("annotation")
 
 
