@@ -14,13 +14,14 @@ from psycopg import sql
 from airflow_provider_flows.destinations.postgres.catalog import Catalog, StoredTable
 from airflow_provider_flows.destinations.postgres.options import Load
 from airflow_provider_flows.destinations.postgres.overlap import Overlap
-from airflow_provider_flows.destinations.postgres.removal import Removal
+from airflow_provider_flows.destinations.postgres.removal import DELETION, Removal
 from airflow_provider_flows.destinations.postgres.rows import SpooledRows
 from airflow_provider_flows.destinations.postgres.schema import PlannedColumn, Validation
 from airflow_provider_flows.destinations.postgres.scope import WHOLE_TABLE, Scope
 from airflow_provider_flows.destinations.postgres.staging import StagedRows
 from airflow_provider_flows.destinations.postgres.upsert import Action, Changes, Comparison
 from airflow_provider_flows.normalize.batches import BadRow
+from airflow_provider_flows.normalize.naming import VALID_FROM, VALID_TO
 from airflow_provider_flows.normalize.normalizer import NormalizedTable
 from airflow_provider_flows.normalize.rejects import DiscardedRejects
 from airflow_provider_flows.normalize.spool import Spool
@@ -95,7 +96,12 @@ def delete_filtered_out(
         return 0
     overlap.require_keys(options.key)
     rows = changes.stored_rows(Action.UPDATE)
-    return removal.apply(connection, catalog, stored, rows & _selected_by(filters, stored) if can_compare else rows)
+    if can_compare:
+        rows &= _selected_by(filters, stored)
+    never_current = 0
+    if removal.column == VALID_TO:  # A version that this load has just begun would end at the same instant.
+        never_current = DELETION.apply(connection, catalog, stored, rows & Scope.equal_to(VALID_FROM, removal.at))
+    return never_current + removal.apply(connection, catalog, stored, rows)
 
 
 def _may_rewrite_filtered_value(steps: Sequence[object]) -> bool:

@@ -2,7 +2,17 @@
 
 import pytest
 
-from airflow_provider_flows import Filter, Hash, Rename, Replace, Select, ToNumber, ToTimestamp
+from airflow_provider_flows import (
+    ExtractPythonOperator,
+    Filter,
+    Hash,
+    Incremental,
+    Rename,
+    Replace,
+    Select,
+    ToNumber,
+    ToTimestamp,
+)
 from airflow_provider_flows.normalize.batches import BadRow
 from airflow_provider_flows.sources.base import Extract
 from tests.loading import load, load_source, page
@@ -82,6 +92,25 @@ def test_a_row_that_the_filter_cannot_read_is_rejected_and_stays(db):
 
 HISTORY = {"write_mode": "history", "key": "id", "types": {"n": "integer"}, "max_bad_rows": 2}
 CURRENT = "SELECT id FROM raw.t WHERE valid_to IS NULL ORDER BY 1"
+
+
+def test_history_keeps_no_version_that_the_same_read_saw_leave_the_filter(db):
+    def read(*orders):
+        ExtractPythonOperator(
+            task_id="load",
+            python_callable=lambda start: list(orders),
+            incremental=Incremental("rev"),
+            steps=[NOT_CANCELLED],
+            children="lines",
+            table="raw.t",
+            write_mode="history",
+            key="id",
+        ).execute({})
+
+    read(order(1, "open", 1, lines=["a"]), order(2, "open", 2, lines=["b"]))
+    read(order(1, "paid", 3, lines=["c"]), order(1, "cancelled", 4), order(3, "open", 5), order(3, "cancelled", 6))
+    assert db.rows("SELECT id, rev, valid_from < valid_to FROM raw.t ORDER BY rev") == [(1, 1, True), (2, 2, None)]
+    assert db.column("SELECT value FROM raw.t__lines ORDER BY 1") == ["a", "b"]
 
 
 def test_history_does_not_close_a_rejected_row_as_gone(db):
