@@ -44,7 +44,7 @@ _EPOCHS = {"date": _EPOCH_DAYS, "timestamp": _EPOCH_MICROSECONDS, "timestamptz":
 _NULL = struct.pack(">i", -1)
 _JSONB_VERSION = b"\1"
 _NUMERIC_NEGATIVE = 0x4000
-_POWERS_OF_TEN = 10 ** np.arange(5)
+_POWERS_OF_TEN = 10 ** np.arange(5, dtype=np.uint64)
 
 # It has one row of bytes for each row of the batch.
 _Matrix: TypeAlias = NDArray[np.uint8]
@@ -108,7 +108,8 @@ def _encode_numeric(text: pa.Array) -> _Matrix:
     unscaled, places = _unscaled(trimmed(text).fill_null(scalar("0")))
     # The last digit is filled with zeros, so that the point lies between two digits.
     zeros = -places % 4
-    rest, last = np.divmod(np.abs(unscaled), _POWERS_OF_TEN[4 - zeros])
+    size = np.abs(unscaled).view(np.uint64)  # That of the lowest int64 fits only without a sign.
+    rest, last = np.divmod(size, _POWERS_OF_TEN[4 - zeros])
     digits = [last * _POWERS_OF_TEN[zeros]]
     while rest.any():
         rest, digit = np.divmod(rest, 10_000)

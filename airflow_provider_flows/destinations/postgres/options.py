@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
-from enum import StrEnum
+from enum import Enum, StrEnum
 from typing import TYPE_CHECKING, Literal, get_args
 
 from airflow_provider_flows.destinations.postgres.checks import Check
@@ -188,7 +188,8 @@ def partition_texts(partition: Mapping[str, PartitionValue]) -> dict[str, str]:
                 f"partition[{name!r}] is {value!r}, and must be a text, a whole number or a date. "
                 "If it is a template, check that it has a value in this run."
             )
-    return {name: value.isoformat() if isinstance(value, date) else str(value) for name, value in partition.items()}
+    values = {name: value.value if isinstance(value, Enum) else value for name, value in partition.items()}
+    return {name: value.isoformat() if isinstance(value, date) else str(value) for name, value in values.items()}
 
 
 def check_choice(option: str, value: object, choices: Sequence[str]) -> None:

@@ -11,7 +11,7 @@ from airflow_provider_flows.log import quote_value
 from airflow_provider_flows.normalize.arrow import as_text
 from airflow_provider_flows.normalize.batches import BadRow, Records
 from airflow_provider_flows.normalize.flatten import flatten
-from airflow_provider_flows.normalize.naming import NameStyle, Path, natural_name, path_of
+from airflow_provider_flows.normalize.naming import NameStyle, Path, lies_within, natural_name, path_of
 from airflow_provider_flows.sources.rest.content import Batch, take_rows
 from airflow_provider_flows.sources.rest.shifts import SourceShifted
 from airflow_provider_flows.sources.watermarks import IncrementalRun
@@ -56,8 +56,8 @@ class CursorField:
         return natural_name(path_of(field_id) or (field_id,), self._style)
 
     def _lies_aside(self, path: Path) -> bool:
-        prefix = f"{natural_name(path, self._style)}__"
-        return not any(f"{name}__".startswith(prefix) for name in self._names)
+        field = natural_name(path, self._style)
+        return not any(lies_within(name, field) for name in self._names)
 
 
 class NewestFirst:

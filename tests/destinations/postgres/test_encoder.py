@@ -71,3 +71,9 @@ def test_a_row_that_postgres_refuses_is_found_behind_line_breaks_and_bad_rows(db
     records = [{"n": n, "note": "a\r\nb\nc", "ip": ip} for n, ip in [(1, "::1"), (2, "::1"), ("x", "::1"), (4, "x")]]
     with pytest.raises(AirflowFailException, match="row at record 4, column ip"):
         load([*records, records[0]], types={"ip": "inet", "n": "bigint"}, max_bad_rows=1)
+
+
+def test_the_lowest_bigint_goes_into_a_numeric_column(db):
+    load([{"n": 1.5}])
+    load([{"n": -(2**63)}, {"n": 2**63 - 1}])
+    assert db.column("SELECT n FROM raw.t ORDER BY 1") == [-(2**63), 2**63 - 1]

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
+from enum import Enum
 from types import SimpleNamespace
 
 import pytest
@@ -75,6 +76,12 @@ def test_each_partition_has_its_own_watermark_which_goes_with_its_rows(db, make_
     assert [rows_read(each) for each in (NORTH, SOUTH, NORTH, SOUTH)] == [5, 5, 1, 1]
     db.execute("DELETE FROM raw.t WHERE tenant = 'north'")
     assert [rows_read(each) for each in (NORTH, SOUTH, NORTH)] == [5, 1, 1]
+
+
+def test_an_enums_member_stands_for_its_value(db):
+    tenant, shop = Enum("Tenant", {"NORTH": "north"}, type=str), Enum("Shop", {"FIRST": 1}, type=int)
+    load([{"id": 1}], partition={"tenant": tenant.NORTH, "shop": shop.FIRST})
+    assert db.rows("SELECT tenant, shop FROM raw.t") == [("north", 1)]
 
 
 def test_a_value_stays_text_and_a_field_of_the_same_name_gets_a_column_of_its_own(db):
