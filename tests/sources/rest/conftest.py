@@ -4,6 +4,7 @@ from decimal import Decimal
 import pytest
 
 from tests.server import Server
+from tests.sources.rest.test_operator import extract
 
 
 @pytest.fixture(autouse=True)
@@ -55,3 +56,12 @@ def ids(api, read):
         return [row["id"] for row in read(**collection.options(), **options)]
 
     return read_ids
+
+
+@pytest.fixture
+def load(api, db):
+    def load_endpoint(endpoint="items", **options):
+        extract(endpoint, **options).execute({})
+        return db.dicts("SELECT * FROM raw.items ORDER BY 1")
+
+    return load_endpoint

@@ -91,15 +91,6 @@ def numbered(ids):
 
 
 @pytest.fixture
-def load(api, db):
-    def load_endpoint(endpoint="items", **options):
-        extract(endpoint, **options).execute({})
-        return db.dicts("SELECT * FROM raw.items ORDER BY 1")
-
-    return load_endpoint
-
-
-@pytest.fixture
 def everything_is_large(monkeypatch):
     monkeypatch.setattr("airflow_provider_flows.sources.rest.content.HELD_BYTES", 0)
 

@@ -6,16 +6,6 @@ from airflow.sdk.exceptions import AirflowFailException
 from airflow_provider_flows import CursorPages, Endpoint, TransientError
 from tests.server import Response
 from tests.sources.rest.test_formats import FAILURES, endpoint_for, sent
-from tests.sources.rest.test_operator import extract
-
-
-@pytest.fixture
-def load(api, db):
-    def load_endpoint(endpoint="items", **options):
-        extract(endpoint, **options).execute({})
-        return db.dicts("SELECT * FROM raw.items ORDER BY 1")
-
-    return load_endpoint
 
 
 def envelope(inner):
