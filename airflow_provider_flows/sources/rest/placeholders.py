@@ -30,6 +30,8 @@ _ENCODINGS: dict[object, Escapes] = {
 }
 # SOQL looks like SQL, but its escape for a quote would end the text in most other dialects.
 _SALESFORCE_PATH = re.compile(r"(^|/)services/data/v")
+# Other languages begin with a brace too, as in `{6.EX.'north'}`, but not with a field that has arguments or subfields.
+_OTHER_BRACES = re.compile(r"\s*\{(?![\w\s,:]*\w\s*[({])")
 
 
 class _Place(NamedTuple):
@@ -59,7 +61,8 @@ class Languages:
         language = language_of(text, self.content_type if location == ("data",) else None)
         is_doubtful = location[-1] not in ("query", "data") and text.lstrip().startswith("{")
         if language == "graphql" and (is_doubtful or location[0] in ("query", "headers")):
-            return "text"  # Other languages begin with a brace too, as in `{6.EX.'north'}`.
+            # Here every placeholder is filled, and GraphQL spells its values as JSON does.
+            return "text" if _OTHER_BRACES.match(text) else "inner_json"
         if language == "json" and location[0] != "data":
             return "inner_json"
         return "soql" if language == "sql" and _SALESFORCE_PATH.search(str(self.path)) else language
