@@ -171,6 +171,10 @@ class DbApiSession(Session):
         """Tell whether a retry would meet the driver's error again."""
         return isinstance(error, (self.driver.ProgrammingError, self.driver.DataError, self.driver.NotSupportedError))
 
+    def advice(self) -> str:
+        """Say what the user can do about a permanent error."""
+        return "Fix source_table or sql, or the login's rights."
+
     def _convert(self, types: Mapping[str, str | None], rows: Sequence[Row]) -> list[pa.Table | BadRow]:
         """Return the rows as one table, or as several with the bad rows between them."""
         try:

@@ -112,9 +112,7 @@ def dbapi_session(open_connection: Callable[[], DbApiConnection], name: str, quo
         yield session
     except driver.Error as error:
         if session and session.is_permanent(error):
-            raise PermanentError(
-                f"The database of {name} refused: {_one_line(error)}. Fix source_table or sql, or the login's rights."
-            ) from error
+            raise PermanentError(f"The database of {name} refused: {_one_line(error)}. {session.advice()}") from error
         raise TransientError(
             f"The database of {name} stopped the read: {_one_line(error)}. It is safe to run the task again."
         ) from error

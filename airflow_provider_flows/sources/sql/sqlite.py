@@ -110,6 +110,14 @@ class SqliteSession(DbApiSession):
     def is_permanent(self, error: Exception) -> bool:
         return not getattr(error, "sqlite_errorname", "").startswith(_TRANSIENT_ERRORS)
 
+    def advice(self) -> str:
+        try:
+            if self.connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+                return super().advice()
+        except sqlite3.Error:
+            return "Check that the connection's host is the path of an intact SQLite file."
+        return "It has no tables. Check the path in the connection's host: SQLite makes an empty file where none is."
+
 
 def _postgres_type(declaration: str) -> str | None:
     for pattern, type_ in _DECLARED_TYPES.items():

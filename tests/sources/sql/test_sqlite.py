@@ -129,8 +129,17 @@ def test_a_binary_cursor_such_as_a_rowversion_names_the_cast_that_it_needs(sqlit
 
 
 def test_a_missing_table_is_not_retried(sqlite):
-    with pytest.raises(AirflowFailException, match="no such table: gone"):
+    sqlite("CREATE TABLE t (id)")
+    with pytest.raises(AirflowFailException, match=r"no such table: gone\. Fix source_table"):
         extract("gone")
+
+
+@pytest.mark.parametrize(("name", "message"), [("mistyped.db", "Check the path"), ("t.csv", "an intact SQLite file")])
+def test_a_wrong_path_is_named_as_the_cause(tmp_path, db, set_connection, name, message):
+    (tmp_path / "t.csv").write_text("id\n1\n")
+    set_connection("source", conn_type="sqlite", host=str(tmp_path / name))
+    with pytest.raises(AirflowFailException, match=message):
+        extract("t")
 
 
 @pytest.mark.parametrize("bad", [[1], [2, 3], [150, 300]])
