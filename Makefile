@@ -38,7 +38,10 @@ test-oldest:  ## Run the tests on the oldest Airflow and providers that setup.cf
 	sed -n 's/^ *\(apache-airflow[a-z-]*\)>=/\1==/p' setup.cfg > "$(VENV)/oldest/constraints.txt"
 	@# Airflow 3.2.2 sets no upper bound, and cannot start its own API with the newest of these.
 	printf '%s\n' 'fastapi<0.137' 'cadwyn<7' 'svcs<26' >> "$(VENV)/oldest/constraints.txt"
-	UV_CONSTRAINT="$(VENV)/oldest/constraints.txt" $(MAKE) test VENV="$(VENV)/oldest"
+	UV_CONSTRAINT="$(VENV)/oldest/constraints.txt" $(MAKE) "$(VENV)/oldest/.extra-test" VENV="$(VENV)/oldest"
+	@# Builds leave this behind. Airflow 3.2.2 would find our plugin twice, and then skip all later plugins.
+	rm -rf airflow_provider_flows.egg-info
+	$(MAKE) test VENV="$(VENV)/oldest"
 
 test-kills: $(VENV)/.extra-test postgres  ## Kill 200 loads at seeded points, across operators and modes, and retry each
 	FLOWS_KILLS=200 "$(BIN)/python" -m pytest tests/faults/test_kills.py $(ARGS)

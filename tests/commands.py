@@ -1,6 +1,7 @@
 """Fixtures that run `airflow flows` in the test's own process."""
 
 import json
+import shutil
 import textwrap
 from dataclasses import dataclass
 
@@ -43,6 +44,8 @@ def dag_file(tmp_path):
     def write(tasks):
         path = tmp_path / "dags" / "shop.py"
         path.parent.mkdir(exist_ok=True)
+        # Python would take a file of the same size, written in the same second, for the one that it has compiled.
+        shutil.rmtree(path.with_name("__pycache__"), ignore_errors=True)
         head = """from airflow.sdk import DAG, Param, task
 from airflow_provider_flows import *
 print("noise from the DAG's file")

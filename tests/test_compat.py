@@ -13,6 +13,7 @@ import jinja2
 import pytest
 import requests
 from airflow.sdk import DAG, BaseOperator, CronDataIntervalTimetable, Param, XComArg
+from airflow.sdk.exceptions import ParamValidationError
 from airflow.sdk.log import mask_secret
 
 from airflow_provider_flows import compat
@@ -117,7 +118,7 @@ def test_airflow_validates_the_params_of_a_run():
     with DAG("with_params", params={"least": Param(1, type="integer"), "region": "north"}):
         task = BaseOperator(task_id="t")
     assert compat.run_params(task, {"least": 5}) == {"least": 5, "region": "north"}
-    with pytest.raises(ValueError, match="least"):
+    with pytest.raises(ParamValidationError, match="least"):
         compat.run_params(task, {"least": "five"})
 
 
