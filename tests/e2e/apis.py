@@ -45,12 +45,14 @@ class KeyedApi(StandIn):
         self.key = f"planted/{secrets.token_urlsafe(12)}+="
 
     def airflow_connection(self):
-        extra = {"auth": "api_key", "key_name": "k", "key_in": "query"}
+        # The name does not look like a credential's. A shorter one makes Airflow warn in whichever task reads it first.
+        extra = {"auth": "api_key", "key_name": "ticket", "key_in": "query"}
         return {"conn_type": "flows_rest", "host": self.url, "password": self.key, "extra": extra}
 
     def answer(self, request):
-        if request.query.get("k") != self.key or request.segments == ["forbidden"]:
-            return Response({"message": f"The key {request.query.get('k')} may not read this."}, status=403)
+        key = request.query.get("ticket")
+        if key != self.key or request.segments == ["forbidden"]:
+            return Response({"message": f"The key {key} may not read this."}, status=403)
         if request.segments == ["slow"]:
             time.sleep(1)
             first = int(request.query["offset"])
