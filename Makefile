@@ -68,8 +68,10 @@ format: $(VENV)/.extra-lint  ## Format the code
 	"$(BIN)/ruff" check --fix-only .
 	"$(BIN)/ruff" format .
 
-bench: $(VENV)/.extra-bench postgres  ## Time the provider beside its peers (ARGS=--help)
-	@"$(BIN)/python" -m benchmarks $(ARGS)
+bench:  ## Time the provider beside its peers, in a venv of their own (ARGS=--help)
+	@# The peers pin a DuckDB on which the tests' stand-in for Snowflake does not run.
+	@$(MAKE) --no-print-directory "$(VENV)/bench/.extra-bench" postgres VENV="$(VENV)/bench"
+	@"$(VENV)/bench/bin/python" -m benchmarks $(ARGS)
 
 wheel-check: $(VENV)/bin/uv  ## Install from a built wheel and from a git URL, outside the checkout, and run the docs' first flow
 	PATH="$(BIN):$$PATH" UV_SYSTEM_CERTS=1 bash .ci/wheel-check
