@@ -34,6 +34,11 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_make_parametrize_id(val, argname):
+    """All workers must collect the same ids, and the bytes of an archive hold the second in which it was made."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_unconfigure():
     # pytest and Python would now collect garbage a dozen times, for a second each.
