@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from airflow_provider_flows.destinations.delta.location import ONELAKE_SCOPE, DeltaLocation
 from airflow_provider_flows.destinations.postgres.options import WriteMode, WriteOptions, as_names, check_choice
 from airflow_provider_flows.errors import ConfigError
-from airflow_provider_flows.normalize.naming import PARENT_ROW_ID, ROW_ID, VALID_FROM, NameStyle
+from airflow_provider_flows.normalize.naming import NameStyle
 from airflow_provider_flows.operators.arguments import TaskArguments, WriteArguments
 from airflow_provider_flows.operators.assets import table_asset
 from airflow_provider_flows.operators.base import FlowsOperator, Summary, TaskContext
@@ -215,11 +215,11 @@ def _export_rows(
 
 def _select_undeleted(task: PublishTableOperator | PublishDeltaOperator) -> str:
     """A key that does not tell a row's versions apart leaves room for only one, which must be the current one."""
-    from airflow_provider_flows.state.current_rows import select_current_rows
+    from airflow_provider_flows.state.current_rows import select_current_rows, tells_versions_apart
 
-    table, key = TableName.parse(str(task.source_table), "source_table"), set(task.options.key)
-    all_versions = not key or not key.isdisjoint([VALID_FROM, ROW_ID, PARENT_ROW_ID])
+    table, key = TableName.parse(str(task.source_table), "source_table"), task.options.key
     with task.warehouse().connect() as connection:
+        all_versions = not key or tells_versions_apart(connection, table, key)
         return select_current_rows(connection, table, all_versions=all_versions).as_string(connection)
 
 

@@ -1,12 +1,15 @@
 """Which rows of a loaded table are current: not marked as deleted, and not closed versions of a history."""
 
+from collections.abc import Collection
+
 from psycopg import sql
 
-from airflow_provider_flows.normalize.naming import DELETED_AT, PARENT_ROW_ID, ROW_ID, VALID_TO
+from airflow_provider_flows.normalize.naming import DELETED_AT, PARENT_ROW_ID, ROW_ID, VALID_FROM, VALID_TO
 from airflow_provider_flows.pg.catalog import find_relation
 from airflow_provider_flows.pg.connection import Connection, fetch_value
 from airflow_provider_flows.pg.identifiers import TableName
 from airflow_provider_flows.state.migrate import state_table_exists
+from airflow_provider_flows.state.tables import stored_names
 
 
 def select_current_rows(connection: Connection, table: TableName, *, all_versions: bool) -> sql.Composable:
@@ -27,6 +30,13 @@ def current_rows(connection: Connection, table: TableName, *, all_versions: bool
         names = sql.Identifier(PARENT_ROW_ID), sql.Identifier(ROW_ID), parent.identifier
         conditions.append(sql.SQL("{} IN (SELECT {} FROM {} WHERE {})").format(*names, of_parent))
     return sql.SQL(" AND ").join(conditions) if conditions else None
+
+
+def tells_versions_apart(connection: Connection, table: TableName, key: Collection[str]) -> bool:
+    """Say whether the key differs between a row's versions. A source's field may only be named like a row id."""
+    if VALID_FROM in key or (PARENT_ROW_ID in key and parent_of(connection, table)):
+        return True
+    return ROW_ID in key and ROW_ID not in stored_names(connection, table).values()
 
 
 def is_history(connection: Connection, table: TableName) -> bool:

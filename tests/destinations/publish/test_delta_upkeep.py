@@ -100,6 +100,23 @@ def test_a_key_picks_the_children_of_the_current_versions(delta, db):
     assert ids(delta) == [1, 1, 2]
 
 
+@pytest.mark.parametrize("key", ["_row_id", "_parent_row_id"])
+def test_a_sources_field_with_the_name_of_a_row_id_picks_the_current_version(delta, db, key):
+    for rows in ([{key: 1, "v": "old"}, {key: 2, "v": "old"}], [{key: 1, "v": "new"}]):
+        load(rows, write_mode="history", key=key)
+        db.execute("UPDATE raw.t SET v = v WHERE valid_to IS NOT NULL")  # The closed versions now come last.
+        delta.publish(source_table="raw.t", write_mode="merge", key=key)
+    assert [(row[key], row["v"]) for row in delta.rows()] == [(1, "new")]
+
+
+@pytest.mark.parametrize("table", ["raw.t", "raw.t__lines"])
+def test_a_row_id_as_the_key_gives_all_versions(delta, db, table):
+    for version in (1, 2):
+        load([{"id": 1, "lines": [{"id": 1, "v": version}]}], write_mode="history", key="id", children=True)
+    delta.publish(source_table=table, write_mode="merge", key="_row_id")
+    assert ids(delta) == [1, 1]
+
+
 def test_an_emptied_table_wipes_nothing_unless_allowed(delta, db, merge):
     merge()
     db.execute("TRUNCATE t")
